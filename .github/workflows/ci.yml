@@ -1,0 +1,28 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  check:
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    strategy:
+      fail-fast: false
+      matrix:
+        session: [lint, tests, oldest]
+    env:
+      # PyTorch's CPU build, which is a tenth of the size.
+      PIP_EXTRA_INDEX_URL: ${{ matrix.session == 'tests' && 'https://download.pytorch.org/whl/cpu' || '' }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: python -m pip install nox
+      - run: nox -s ${{ matrix.session }}

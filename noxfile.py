@@ -1,0 +1,95 @@
+"""Each session installs what it needs. `nox -s matrix` is the main job."""
+
+import shutil
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "tests"]
+nox.options.default_venv_backend = "venv"
+nox.options.reuse_venv = "yes"
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+TEST = nox.project.dependency_groups(PROJECT, "test")
+# The tests compile a stand-in driver. Where there is no C compiler, Zig's wheel brings one.
+COMPILER = [] if shutil.which("cc") else ["ziglang"]
+CURRENT = ["torch==2.13.0", "tensorflow", "tf-keras", "lightning", "transformers", "accelerate"]
+OLDEST = ["tensorflow==1.6.0", "keras==2.1.5", "h5py<3", "numpy<1.17", "pytest==7.0.1"]
+
+
+def install_matrix(session):
+    session.install("--editable", ".[matrix]")
+
+
+@nox.session
+def matrix(session):
+    """Build cells, run `pytest --gpu-smoke` in each, and print the table. Try `-- --help`."""
+    install_matrix(session)
+    session.run("python", "-m", "pytest_gpuenv.matrix", *session.posargs)
+
+
+@nox.session
+def lock(session):
+    """Write the locks of the given cells anew, or of all."""
+    install_matrix(session)
+    session.run("python", "-m", "pytest_gpuenv.matrix", "--lock", *session.posargs or ["--all"])
+
+
+@nox.session
+def tests(session):
+    """The tests, with current pytest, TensorFlow and PyTorch."""
+    session.install("--editable", ".[matrix]", *TEST, *COMPILER, *CURRENT)
+    session.run("pytest", *session.posargs or ["--numprocesses=auto", "--maxprocesses=4"])
+
+
+@nox.session
+def oldest(session):
+    """The tests on Python 3.6 from conda-forge, with TensorFlow 1.6 and pytest 7.0."""
+    install_matrix(session)
+    prefix = Path(session.virtualenv.location, "python3.6")
+    python = prefix / "bin" / "python"
+    if not python.exists():
+        create = "conda.install(conda.solve(['python 3.6.*']), sys.argv[1])"
+        code = f"import sys; from pytest_gpuenv.matrix import conda; {create}"
+        session.run("python", "-c", code, str(prefix))
+        session.run(python, "-m", "ensurepip", silent=True)
+    for packages in ["pip==21.3.1"], ["--editable", ".", *TEST, *COMPILER, *OLDEST]:
+        session.run(python, "-m", "pip", "install", *packages, silent=True)
+    options = session.posargs or ["--numprocesses=auto", "--maxprocesses=4"]
+    session.run(python, "-m", "pytest", *options)
+
+
+@nox.session
+def slow(session):
+    """The tests that build real cells, each of several gigabytes."""
+    session.install("--editable", ".[matrix]", *TEST)
+    session.run("pytest", "-m", "slow", "tests/matrix", *session.posargs)
+
+
+@nox.session
+def lint(session):
+    """Style, types, Python 3.6's syntax and the direction of imports."""
+    session.install("--editable", ".[matrix]", *nox.project.dependency_groups(PROJECT, "lint"))
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    portable = [path for path in Path("pytest_gpuenv").rglob("*.py") if "matrix" not in path.parts]
+    session.run(
+        "vermin", "-t=3.6-", "--eval-annotations", "--violations", "--no-tips", *portable, log=False
+    )
+    session.run("lint-imports")
+
+
+@nox.session
+def docs(session):
+    """Write the pages that are generated: the causes and the table."""
+    install_matrix(session)
+    session.run("python", "docs/make_causes.py")
+    session.run("python", "-m", "pytest_gpuenv.matrix", "--table", silent=True)
+
+
+@nox.session
+def bench(session):
+    """What the plugin costs, as ratios within one run."""
+    session.install("--editable", ".", "pytest-xdist", CURRENT[0])
+    session.run("python", "benchmarks/overhead.py", *session.posargs)

@@ -1,0 +1,1 @@
+"""Rules about which versions work together."""

@@ -1,0 +1,1 @@
+"""Facts, exceptions and stopped processes in; findings out."""

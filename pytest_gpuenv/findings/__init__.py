@@ -1,0 +1,1 @@
+"""What every check answers with: findings, their causes, and the report that holds them."""

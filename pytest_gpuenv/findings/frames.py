@@ -1,0 +1,91 @@
+"""Stack frames, and which of them are the user's own code."""
+
+import functools
+import os
+import re
+import sys
+import sysconfig
+import traceback
+from types import FrameType, TracebackType
+from typing import List, NamedTuple, Optional, Sequence
+
+from .finding import Location
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_not_users = [
+    _PACKAGE,
+    *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib", "scripts")),
+]
+_INSTALLED_OR_GENERATED = re.compile(r"[/\\](site|dist)-packages[/\\]|__autograph_|torchinductor_")
+# Taken once, because tests change the working directory.
+_START = os.getcwd() + os.sep
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+# Outermost frame first, as in a traceback.
+Stack = Sequence[Frame]
+
+
+@functools.lru_cache(maxsize=None)
+def is_user_file(path: str) -> bool:
+    if not os.path.isfile(os.path.join(_START, path)) or _INSTALLED_OR_GENERATED.search(path):
+        return False
+    return not os.path.normpath(path).startswith(tuple(_not_users))
+
+
+def disown(path: str) -> None:
+    """Never blame this file, wherever it lies: it only watches the user's code."""
+    if is_user_file(path):
+        _not_users.append(os.path.normpath(path))
+        is_user_file.cache_clear()
+
+
+def short_path(path: str) -> str:
+    """Relative to the project, or to the folder that the library is installed in."""
+    if is_user_file(path):
+        return path[len(_START) :] if path.startswith(_START) else path
+    return re.sub(r"^.*[/\\]((site|dist)-packages|python\d\.\d+)[/\\]", "", path)
+
+
+def stack_of(frame: Optional[FrameType]) -> List[Frame]:
+    walked = traceback.walk_stack(frame) if frame else ()
+    return [Frame(f.f_code.co_filename, line or 0, f.f_code.co_name) for f, line in walked][::-1]
+
+
+def stack_of_traceback(start: Optional[TracebackType]) -> List[Frame]:
+    walked = traceback.walk_tb(start)
+    return [Frame(f.f_code.co_filename, line or 0, f.f_code.co_name) for f, line in walked]
+
+
+def user_location(stack: Stack) -> Optional[Location]:
+    """The innermost line of the user's own code."""
+    for frame in reversed(stack):
+        if is_user_file(frame.file):
+            return Location(short_path(frame.file), frame.line)
+    return None
+
+
+def caller_location() -> Optional[Location]:
+    """The innermost line of the user's own code in the calling thread."""
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
+        if is_user_file(frame.f_code.co_filename):
+            return Location(short_path(frame.f_code.co_filename), line)
+    return None
+
+
+def describe(stack: Stack, most: int = 12) -> str:
+    """The frames from the user's outermost one inwards, without import machinery or our own."""
+    start = next((i for i, frame in enumerate(stack) if is_user_file(frame.file)), 0)
+    lines = [
+        f"{short_path(frame.file)}:{frame.line} in {frame.function}"
+        for frame in stack[start:]
+        if not frame.file.startswith((_PACKAGE, "<frozen importlib"))
+    ]
+    if len(lines) > most:
+        lines[most // 2 : -most // 2] = [f"... {len(lines) - most} more"]
+    return "\n".join(lines)

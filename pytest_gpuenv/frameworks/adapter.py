@@ -1,0 +1,82 @@
+"""What the plugin needs to know of a framework."""
+
+import abc
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any, Callable, List, NamedTuple, Optional, Sequence
+
+from ..stack.builds import Build
+from ..watch.outputs import NamedFingerprints
+from ..watch.recorder import Recorder
+
+Matrix = List[List[float]]
+
+
+class Trained(NamedTuple):
+    model: Any
+    metrics: Any
+    save: Callable[[Any, Path], Any]
+    load: Callable[[Path], Any]
+
+
+class Checks(abc.ABC):
+    """The computations behind a framework's built-in checks, on the device that was asked for."""
+
+    @abc.abstractmethod
+    def require_gpu(self) -> None:
+        """Raise, with the framework's own reason, unless it sees a GPU."""
+
+    @abc.abstractmethod
+    def multiply(self, left: Matrix, right: Matrix) -> Matrix:
+        """The matrix product."""
+
+    @abc.abstractmethod
+    def convolve(self, image: Matrix, kernel: Matrix) -> Matrix:
+        """What a convolution layer gives for one channel, without padding."""
+
+    @abc.abstractmethod
+    def train(self) -> Trained:
+        """Train a small convolutional and recurrent model until its loss has clearly fallen."""
+
+
+class Adapter(abc.ABC):
+    #: The framework's top-level module, and its name in --gpu-frameworks.
+    name: str
+    #: Other modules whose import means that a project uses this framework.
+    companions: Sequence[str] = ()
+
+    @abc.abstractmethod
+    def watch(self, recorder: Recorder) -> None:
+        """Start reporting to `recorder`. Called once the framework has been imported."""
+
+    def attach(self, recorder: Recorder) -> None:
+        """Called before the framework is imported."""
+        recorder.when_imported([self.name], lambda: self.watch(recorder))
+
+    @abc.abstractmethod
+    def checks(self, on_gpu: bool) -> Checks:
+        """Import the framework. Called in a process that runs nothing but its checks."""
+
+    def fingerprints(self, model: Any) -> Optional[NamedFingerprints]:
+        """All that a checkpoint of `model` should keep; None if it is not this framework's."""
+        return None
+
+    def checkpoint_suffix(self, model: Any) -> str:
+        return ""
+
+    def build(self) -> Build:
+        """Facts from the framework's files. Must not import it."""
+        return Build(self.name)
+
+    def imported(self) -> bool:
+        return sys.modules.get(self.name) is not None
+
+    def package_folder(self) -> Optional[Path]:
+        """None unless the framework is installed. A mere folder of its name does not count."""
+        if self.imported():
+            origin = getattr(sys.modules[self.name], "__file__", None)
+        else:
+            spec = importlib.util.find_spec(self.name)
+            origin = spec.origin if spec and spec.has_location else None
+        return Path(origin).parent if origin else None

@@ -1,0 +1,1 @@
+"""The TensorFlow adapter. Only `adapter` can be imported without importing TensorFlow."""

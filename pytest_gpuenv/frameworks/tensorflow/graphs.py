@@ -1,0 +1,86 @@
+"""What running some fetches of a TensorFlow 1 graph amounts to, read from the graph."""
+
+import re
+from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Set
+
+from .names import v1
+
+_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+_OPTIMIZER_KERNEL = re.compile(r"(Resource)?(Sparse)?Apply")
+# Standalone Keras and sparse optimizers write their updates out as plain assignments.
+_ASSIGNMENT = re.compile(r"Assign|(Resource)?Scatter(Nd)?(Add|Sub|Update)")
+_INPUT = re.compile(r"QueueDequeue|IteratorGetNext|Unstage|ReaderRead")
+_PASSES_A_VARIABLE_ON = ("Enter", "RefEnter", "Switch", "RefSwitch", "Identity", "RefIdentity")
+
+
+class Plan(NamedTuple):
+    trained: List[Any]  # the variable operations that it updates; a step, if there are any
+    has_gradients: bool
+    loss: Optional[Any]
+    reads_input: bool
+
+
+def plan_for(graph: Any, fetches: Iterable[Any], losses_by_seed: Dict[str, str]) -> Plan:
+    """`losses_by_seed` names, for the operation that starts a backward pass, its loss."""
+    elements = [graph.as_graph_element(fetch) for fetch in fetches]
+    operations = _upstream(getattr(element, "op", element) for element in elements)
+    by_name = {operation.name: operation for operation in operations}
+    seeds = [by_name[name] for name in losses_by_seed if name in by_name]
+    # The last is the true loss: a gradient penalty is differentiated before the loss it is part of.
+    losses = [graph.get_tensor_by_name(losses_by_seed[seed.name]) for seed in seeds]
+    behind_loss = _upstream(loss.op for loss in losses)
+    return Plan(
+        trained=_trained(graph, operations, behind_loss, _downstream(seeds) & operations),
+        has_gradients=bool(losses),
+        loss=losses[-1] if losses and _free_to_fetch(losses[-1], operations) else None,
+        reads_input=any(_INPUT.match(operation.type) for operation in operations),
+    )
+
+
+def _upstream(roots: Iterable[Any]) -> Set[Any]:
+    return _reach(roots, lambda op: [*(tensor.op for tensor in op.inputs), *op.control_inputs])
+
+
+def _downstream(roots: Iterable[Any]) -> Set[Any]:
+    return _reach(roots, lambda op: [user for tensor in op.outputs for user in tensor.consumers()])
+
+
+def _reach(roots: Iterable[Any], neighbours: Callable[[Any], List[Any]]) -> Set[Any]:
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        new = set(neighbours(pending.pop())) - found
+        pending += new
+        found |= new
+    return found
+
+
+def _trained(
+    graph: Any, operations: Set[Any], behind_loss: Set[Any], after_gradients: Set[Any]
+) -> List[Any]:
+    updated = {_target(op) for op in operations if _OPTIMIZER_KERNEL.match(op.type)}
+    # Standalone Keras calls every variable trainable, its step counter and its batch statistics
+    # too. A weight feeds the loss, and what is assigned to it depends on a gradient.
+    trainable = {v.op for v in graph.get_collection(v1.GraphKeys.TRAINABLE_VARIABLES)}
+    assignments = [op for op in after_gradients if _ASSIGNMENT.match(op.type)]
+    updated |= {_target(op) for op in assignments} & trainable & behind_loss
+    return sorted((op for op in updated if op.type in _VARIABLES), key=lambda op: op.name)
+
+
+def _free_to_fetch(loss: Any, operations: Set[Any]) -> bool:
+    """Fetching the loss too must need no other feed, and must take nothing from a queue."""
+    added = _upstream([loss.op]) - operations
+    return loss.graph.is_fetchable(loss) and all(map(_only_computes, added))
+
+
+def _only_computes(operation: Any) -> bool:
+    if operation.type in ("Const", "ReadVariableOp", *_VARIABLES):
+        return True
+    return operation.type != "Placeholder" and not operation.op_def.is_stateful
+
+
+def _target(update: Any) -> Any:
+    operation = update.inputs[0].op
+    while operation.type in _PASSES_A_VARIABLE_ON:
+        operation = operation.inputs[0].op
+    return operation

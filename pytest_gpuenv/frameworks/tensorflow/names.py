@@ -1,0 +1,17 @@
+"""Names that differ between TensorFlow's releases."""
+
+import re
+
+import tensorflow as tf
+
+from ...compat.cudnn import release
+
+RELEASE = release(tf.__version__)
+#: The graph-and-session API.
+v1 = getattr(tf.compat, "v1", tf)
+
+
+def short_device(name: str) -> str:
+    """From "/job:localhost/replica:0/task:0/device:XLA_GPU:0" to "gpu:0"."""
+    match = re.search(r"([a-z]+):(\d+)$", name.lower())
+    return "{}:{}".format(*match.groups()) if match else "unknown"

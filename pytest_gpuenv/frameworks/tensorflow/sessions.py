@@ -1,0 +1,216 @@
+"""Watches graph code: `Session.run`, and the callables that Keras makes from a session."""
+
+import copy
+import functools
+import weakref
+from typing import Any, Callable, Dict, Iterator, List, MutableMapping, Optional, Sequence, Tuple
+
+from ...watch.recorder import Recorder
+from ...watch.recording import PLACEMENT, TRAINING
+from ...watch.weights import Fingerprint, Weight
+from ..arrays import fingerprint
+from . import private
+from .graphs import Plan, plan_for
+from .names import short_device, v1
+from .placement import Census, census
+from .variables import readable
+
+# Runs the user's fetches and these extra ones, asking for the placed graphs or not.
+# Gives the user's results, the extra ones, and the placed graphs.
+Execute = Callable[[List[Any], bool], Tuple[Any, Sequence[Any], Sequence[Any]]]
+Names = Tuple[str, ...]
+
+
+class _Known:
+    """What is known of one set of fetches in one session."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.operations: Optional[Census] = None
+
+
+class SessionWatcher:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._session_class = private.base_session()
+        self._unwatched_run = self._session_class.run
+        # By graph: the loss behind each operation that starts a backward pass.
+        self._losses: MutableMapping[Any, Dict[str, str]] = weakref.WeakKeyDictionary()
+        # By session and by the names of the fetches.
+        self._known: MutableMapping[Any, Dict[Names, _Known]] = weakref.WeakKeyDictionary()
+
+    def attach(self) -> None:
+        wrap = self._recorder.wrap
+        wrap(*private.gradient_seeding(), self._seed_gradients)
+        wrap(self._session_class, "run", self._run)
+        wrap(self._session_class, "close", self._close)
+        wrap(self._session_class, "make_callable", self._make_callable)
+        if hasattr(*private.callable_factory()):
+            wrap(*private.callable_factory(), self._make_callable_from_options)
+
+    def _seed_gradients(self, original: Any, given: Any, ys: Any, *args: Any, **kwargs: Any) -> Any:
+        seeds = original(given, ys, *args, **kwargs)
+        with self._recorder.guard(TRAINING):
+            for weighting, loss, seed in zip(given, ys, seeds):
+                if weighting is None:
+                    self._losses.setdefault(loss.graph, {})[seed.op.name] = loss.name
+        return seeds
+
+    def _run(
+        self,
+        original: Any,
+        session: Any,
+        fetches: Any,
+        feed_dict: Any = None,
+        options: Any = None,
+        run_metadata: Any = None,
+    ) -> Any:
+        __tracebackhide__ = True
+
+        def execute(extra: List[Any], placed: bool) -> Tuple[Any, Sequence[Any], Sequence[Any]]:
+            __tracebackhide__ = True
+            asked, answer = options, run_metadata
+            if placed:
+                asked = copy.copy(options) or v1.RunOptions()
+                asked.output_partition_graphs = True
+                answer = run_metadata or v1.RunMetadata()
+            if extra:
+                results, more = original(session, [fetches, extra], feed_dict, asked, answer)
+            else:
+                results, more = original(session, fetches, feed_dict, asked, answer), []
+            return results, more, answer.partition_graphs if placed else ()
+
+        return self._watch(session, fetches, execute)
+
+    def _make_callable(
+        self,
+        original: Any,
+        session: Any,
+        fetches: Any,
+        feed_list: Any = None,
+        *args: Any,
+        **kw: Any,
+    ) -> Any:
+        """Its fast path would go round `run`; the slow one does the same work."""
+        original(session, fetches, feed_list, *args, **kw)  # for its checks of the arguments
+
+        def call(*feeds: Any, **options: Any) -> Any:
+            return session.run(fetches, dict(zip(feed_list or (), feeds)), **options)
+
+        return call
+
+    def _make_callable_from_options(self, original: Any, session: Any, options: Any) -> Any:
+        variants: Dict[Tuple[Names, bool], Any] = {((), False): original(session, options)}
+
+        def variant(extra: Names, placed: bool) -> Any:
+            if (extra, placed) not in variants:
+                changed = copy.copy(options)
+                changed.fetch.extend(extra)
+                changed.run_options.output_partition_graphs |= placed
+                variants[extra, placed] = original(session, changed)
+            return variants[extra, placed]
+
+        def call(*feeds: Any, **kwargs: Any) -> Any:
+            def execute(extra: List[Any], placed: bool) -> Tuple[Any, Sequence[Any], Sequence[Any]]:
+                if placed:
+                    kwargs["run_metadata"] = kwargs.get("run_metadata") or v1.RunMetadata()
+                results = variant(tuple(tensor.name for tensor in extra), placed)(*feeds, **kwargs)
+                graphs = kwargs["run_metadata"].partition_graphs if placed else ()
+                return results[: len(options.fetch)], results[len(options.fetch) :], graphs
+
+            return self._watch(session, [*options.fetch, *options.target], execute)
+
+        return call
+
+    def _close(self, original: Any, session: Any) -> Any:
+        """The last chance to read the weights."""
+        trained = any(known.plan.trained for known in self._known.pop(session, {}).values())
+        if trained and self._recorder.recording:
+            with self._recorder.guard(TRAINING):
+                self._recorder.recording.weights.check()
+        return original(session)
+
+    def _watch(self, session: Any, fetches: Any, execute: Execute) -> Any:
+        __tracebackhide__ = True
+        recorder = self._recorder
+        known = self._know(session, fetches) if recorder.recording else None
+        if known is None:
+            results = execute([], False)[0]
+            recorder.computed()
+            return results
+        plan = known.plan
+        if plan.reads_input:
+            execute = functools.partial(run_on_queue, execute)
+        extra = [] if plan.loss is None else [plan.loss]
+        if plan.trained:
+            with recorder.guard(TRAINING):
+                recorder.before_step(known, lambda: self._weights(session, known))
+        if known.operations is None:
+            results, losses, graphs = first_run(execute, extra)
+            with recorder.guard(PLACEMENT):
+                known.operations = census(graphs)
+        else:
+            results, losses, _ = execute(extra, False)
+        self._report(known, losses)
+        return results
+
+    def _report(self, known: _Known, losses: Sequence[Any]) -> None:
+        recorder = self._recorder
+        recorder.computed()
+        for (name, device), count in (known.operations or {}).items():
+            recorder.operation(name, device, count)
+        with recorder.guard(TRAINING):
+            if known.plan.has_gradients:
+                recorder.gradients()
+            for loss in losses:
+                recorder.loss(loss.mean())
+            if known.plan.trained:
+                recorder.step()
+
+    def _know(self, session: Any, fetches: Any) -> Optional[_Known]:
+        try:
+            names = tuple(map(_name, private.flatten(fetches)))
+            elements = [session.graph.as_graph_element(name) for name in names if name]
+        except Exception:  # Such fetches are wrong, and the session says why.
+            return None
+        with self._recorder.guard(TRAINING, PLACEMENT):
+            plans = self._known.setdefault(session, {})
+            if names not in plans:
+                losses = self._losses.get(session.graph, {})
+                plans[names] = _Known(plan_for(session.graph, elements, losses))
+            return plans[names]
+        return None
+
+    def _weights(self, session: Any, known: _Known) -> Iterator[Weight]:
+        tensors = [tensor for tensor in map(readable, known.plan.trained) if tensor is not None]
+        names = [op.name for op in known.plan.trained if readable(op) is not None]
+        # Fetching operations, not their values, makes the session place them and copy nothing.
+        options, metadata = v1.RunOptions(output_partition_graphs=True), v1.RunMetadata()
+        self._unwatched_run(session, [tensor.op for tensor in tensors], None, options, metadata)
+        devices = {n.name: n.device for graph in metadata.partition_graphs for n in graph.node}
+        for name, tensor in zip(names, tensors):
+            read = functools.partial(self._read, session, tensor)
+            yield Weight(name, short_device(devices[name]), read)
+
+    def _read(self, session: Any, tensor: Any) -> Optional[Fingerprint]:
+        if private.is_closed(session):
+            return None
+        return fingerprint(self._unwatched_run(session, tensor))
+
+
+def _name(fetch: Any) -> str:
+    """Empty for the rare kinds of fetch that are not one graph element, such as sparse tensors."""
+    return fetch if isinstance(fetch, str) else getattr(fetch, "name", "")
+
+
+# The supervisor tells from these two names in a stack what a silent session is doing.
+
+
+def first_run(execute: Execute, extra: List[Any]) -> Tuple[Any, Sequence[Any], Sequence[Any]]:
+    __tracebackhide__ = True
+    return execute(extra, True)
+
+
+def run_on_queue(execute: Execute, extra: List[Any], placed: bool) -> Any:
+    __tracebackhide__ = True
+    return execute(extra, placed)

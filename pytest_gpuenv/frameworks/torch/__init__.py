@@ -1,0 +1,1 @@
+"""The PyTorch adapter. Only `adapter` can be imported without importing PyTorch."""

@@ -1,0 +1,65 @@
+"""Sees each heavy operation as PyTorch's dispatcher runs it.
+
+A kernel under the BackendSelect key is passed by every call of its operator: in every thread,
+in the backward pass, in TorchScript and in the library calls of compiled code. Unlike a
+dispatch mode it costs other operators nothing and does not change what torch.compile does.
+"""
+
+from typing import Any, Callable
+
+import torch
+
+from ...watch.recorder import Recorder
+from ...watch.recording import PLACEMENT
+from . import private
+from .tensors import device_of
+
+# What linear, matmul, einsum, the convolutions, the recurrent layers and attention come down to.
+_HEAVY = (
+    "mm",
+    "bmm",
+    "mv",
+    "addmm",
+    "addmv",
+    "addbmm",
+    "baddbmm",
+    "_addmm_activation",
+    "_int_mm",
+    "_scaled_mm",
+    "_grouped_mm",
+    "convolution",
+    "_cudnn_rnn",
+    "miopen_rnn",
+    "mkldnn_rnn_layer",
+    "_native_multi_head_attention",
+    "_scaled_dot_product_cudnn_attention",
+    "_scaled_dot_product_efficient_attention",
+    "_scaled_dot_product_flash_attention",
+    "_scaled_dot_product_flash_attention_for_cpu",
+)
+
+
+def watch_operations(recorder: Recorder) -> None:
+    library = torch.library.Library("aten", "IMPL")
+    recorder.on_close(lambda: private.unregister(library))
+    for name in _HEAVY:
+        overloads = getattr(torch.ops.aten, name, None)  # Not every release has them all.
+        for overload in overloads.overloads() if overloads else ():
+            operator = getattr(overloads, overload)
+            if not private.has_backend_select_kernel(operator):
+                kernel = _kernel(recorder, name, operator)
+                library.impl(operator, kernel, "BackendSelect", with_keyset=True)
+
+
+def _kernel(recorder: Recorder, name: str, operator: Any) -> Callable[..., Any]:
+    later_keys = private.keys_after_backend_select()
+    redispatch = operator.redispatch
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        with recorder.guard(PLACEMENT):
+            if not private.is_traced(args[0]):
+                recorder.operation(name, device_of(args[0]))
+        return redispatch(keys & later_keys, *args, **kwargs)
+
+    return private.uncompiled(kernel)

@@ -1,0 +1,30 @@
+"""Every private name of PyTorch that the adapter uses. Each is looked up when it is called."""
+
+import functools
+from typing import Any, Callable
+
+import torch
+
+
+def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep torch.compile out of `function`. The public way imports the compiler at once."""
+    disable = getattr(torch, "_disable_dynamo", lambda same: same)
+    return disable(functools.partial(function))  # It sets an attribute, which a method refuses.
+
+
+def keys_after_backend_select() -> Any:
+    return torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+
+
+def has_backend_select_kernel(operator: Any) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), "BackendSelect")
+
+
+def unregister(library: Any) -> None:
+    library._destroy()
+
+
+def is_traced(tensor: Any) -> bool:
+    """Whether this stands in for a tensor while a compiler or a function transform looks on."""
+    fake = type(tensor).__name__ in ("FakeTensor", "FunctionalTensor")
+    return fake or torch._C._functorch.is_functorch_wrapped_tensor(tensor)

@@ -1,0 +1,60 @@
+"""Python and the CUDA libraries from conda-forge, through py-rattler: no conda is needed."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Any
+
+import rattler
+
+#: The oldest C library that a lock runs on.
+GLIBC = "2.28"
+
+
+def solve(specs: list[str]) -> list[dict[str, Any]]:
+    glibc = rattler.GenericVirtualPackage(
+        rattler.PackageName("__glibc"), rattler.Version(GLIBC), rattler.BuildString("0")
+    )
+    solving = rattler.solve(
+        [_channel()], specs, platforms=["linux-64", "noarch"], virtual_packages=[glibc]
+    )
+    records = sorted(asyncio.run(solving), key=lambda record: record.name.normalized)
+    return [_locked(record) for record in records]
+
+
+def install(packages: list[dict[str, Any]], prefix: Path, cache: Path | None = None) -> None:
+    records = [_record(package) for package in packages]
+    # Link scripts stay off: NVIDIA's only print a licence notice.
+    asyncio.run(
+        rattler.install(records, prefix, cache, execute_link_scripts=False, show_progress=False)
+    )
+
+
+def _channel() -> rattler.Channel:
+    return rattler.Channel(os.environ.get("GPUENV_CONDA_CHANNEL") or "conda-forge")
+
+
+def _locked(record: rattler.RepoDataRecord) -> dict[str, Any]:
+    return {
+        "name": record.name.normalized,
+        "version": str(record.version),
+        "build": str(record.build),
+        "subdir": record.subdir,
+        "file": record.file_name,
+        "size": record.size or 0,
+        "sha256": (record.sha256 or b"").hex(),
+    }
+
+
+def _record(package: dict[str, Any]) -> rattler.RepoDataRecord:
+    channel = _channel().base_url.rstrip("/")
+    record = rattler.PackageRecord(
+        package["name"],
+        package["version"],
+        rattler.BuildString(package["build"]),
+        build_number=0,
+        subdir=package["subdir"],
+        sha256=bytes.fromhex(package["sha256"]),
+    )
+    url = f"{channel}/{package['subdir']}/{package['file']}"
+    return rattler.RepoDataRecord(record, package["file"], url, channel)

@@ -1,0 +1,1 @@
+"""Facts about a machine: its driver, its framework builds and their libraries."""

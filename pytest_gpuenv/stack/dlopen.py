@@ -1,0 +1,54 @@
+"""Loads CUDA libraries and prints their versions as JSON. Runs as a child of `libraries`.
+
+None of these calls needs a driver.
+"""
+
+import ctypes
+import json
+import os
+import sys
+from typing import Any, Dict, Optional
+
+
+def cudnn_version(number: int) -> str:
+    """7005 is 7.0.5, and 90501 is 9.5.1."""
+    major, rest = divmod(number, 10000 if number >= 90000 else 1000)
+    return f"{major}.{rest // 100}.{rest % 100}"
+
+
+def _cuda_version(number: int) -> str:
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
+def _path_of(library: ctypes.CDLL) -> str:
+    """The file behind a handle, which is the loader's `link_map`: an address, then a name."""
+    name = ctypes.c_char_p.from_address(library._handle + ctypes.sizeof(ctypes.c_void_p))
+    return os.path.realpath(os.fsdecode(name.value or b""))
+
+
+def _version(stem: str, library: ctypes.CDLL, path: str) -> Optional[str]:
+    if stem == "cudnn":
+        return cudnn_version(library.cudnnGetVersion())
+    get_property = getattr(library, f"{stem}GetProperty", None)
+    if get_property is None:  # The runtime tells its version only to a driver.
+        return os.path.basename(path).partition(".so.")[2] or None
+    parts = [ctypes.c_int() for _ in range(3)]
+    failed = any(get_property(index, ctypes.byref(part)) for index, part in enumerate(parts))
+    return None if failed else ".".join(str(part.value) for part in parts)
+
+
+def _load(name: str) -> Dict[str, Any]:
+    stem = name[len("lib") :].partition(".so")[0]
+    try:
+        library = ctypes.CDLL(name)
+        path = _path_of(library)
+        facts = {"name": name, "path": path, "version": _version(stem, library, path)}
+        if stem == "cudnn":
+            facts["cuda"] = _cuda_version(library.cudnnGetCudartVersion())
+    except (OSError, AttributeError) as error:
+        return {"name": name, "error": str(error)}
+    return facts
+
+
+def main() -> None:
+    print(json.dumps([_load(name) for name in sys.argv[1:]]))

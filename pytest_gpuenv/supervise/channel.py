@@ -1,0 +1,63 @@
+"""Messages between a supervisor and its child: one JSON object a line, over a pipe of their own."""
+
+import json
+import os
+import sys
+import threading
+from typing import Any, BinaryIO, Dict, Iterator
+
+Message = Dict[str, Any]
+
+
+class Sender:
+    def __init__(self, descriptor: int) -> None:
+        self._file = os.fdopen(descriptor, "wb", buffering=0)
+        self._lock = threading.RLock()
+
+    def send(self, kind: str, **content: Any) -> None:
+        # The first newline ends whatever half of a message a dying writer has left.
+        text = json.dumps({"kind": kind, **content}, default=str, skipkeys=True)
+        data = memoryview(f"\n{text}\n".encode())
+        with self._lock:
+            while data:
+                data = data[self._file.write(data) :]
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def messages(file: BinaryIO) -> Iterator[Message]:
+    for line in file:
+        try:
+            yield json.loads(line.decode())
+        except ValueError:
+            continue
+
+
+def token_for(descriptor: int) -> str:
+    """How a child that inherits the descriptor finds it again."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        os.set_inheritable(descriptor, True)
+        return str(msvcrt.get_osfhandle(descriptor))
+    return str(descriptor)
+
+
+def descriptor_for(token: str) -> int:
+    descriptor = int(token)
+    if sys.platform == "win32":
+        import msvcrt
+
+        descriptor = msvcrt.open_osfhandle(descriptor, 0)
+    os.set_inheritable(descriptor, False)
+    return descriptor
+
+
+def inheriting(*descriptors: int) -> Dict[str, Any]:
+    """Arguments for Popen: pass these on, and keep the terminal's Ctrl-C from the child."""
+    if sys.platform == "win32":
+        import subprocess
+
+        return {"close_fds": False, "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"pass_fds": descriptors, "start_new_session": True}

@@ -1,0 +1,1 @@
+"""The pytest side: markers, fixtures, built-in checks, the worker and its supervisor."""

@@ -1,0 +1,132 @@
+"""Watches and judges marked tests, in the process that runs them."""
+
+import inspect
+import os
+from typing import Any, Generator, List, Optional
+
+import pytest
+
+from ..diagnose.exceptions import exception_finding
+from ..findings.finding import ERROR, Finding, Location, render
+from ..findings.frames import disown, is_user_file, short_path
+from ..frameworks.adapter import Adapter
+from ..watch.placement import judge_placement
+from ..watch.recorder import Recorder
+from ..watch.recording import Recording
+from ..watch.training import judge_training
+from . import outcomes
+from .adapters import find_adapters
+from .hardware import Hardware
+from .ledger import Ledger
+from .markers import WANTED, Wanted, wanted_by
+from .settings import settings_of
+from .shared import OnePerRun
+
+
+class Checker(OnePerRun):
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__(config)
+        self.recorder = Recorder()
+        self.adapters: List[Adapter] = []
+        self._hardware = Hardware.of(config)
+        config.add_cleanup(self.recorder.close)
+        self._attach_new_adapters()
+
+    def adopt(self, items: List[pytest.Item]) -> None:
+        """Read the markers of these tests, and skip those whose needs are not met."""
+        self._attach_new_adapters()  # A conftest may have added one.
+        if not settings_of(self.config).smoke:
+            Ledger.of(self.config)
+            self._stop_if_promised_a_gpu()
+        for item in items:
+            wanted = wanted_by(item)
+            if wanted and WANTED not in item.stash:
+                item.stash[WANTED] = wanted
+                reason = self._hardware.unmet_need(wanted)
+                if reason:
+                    item.add_marker(pytest.mark.skip(reason=reason))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        wanted = item.stash.get(WANTED, Wanted())
+        if wanted.smoke_train or wanted.gpu_placement:
+            self.recorder.start()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        """Runs after the test's body, and only if that raised nothing."""
+        __tracebackhide__ = True
+        recording = self._stop_recording(item)
+        # unittest keeps a test's failure to itself until the report is made.
+        if recording and not getattr(item, "_excinfo", None):
+            outcomes.conclude(item, self._judge(item, recording))
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: "pytest.CallInfo[None]"
+    ) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        if WANTED not in item.stash:
+            return
+        recording = self.recorder.recording
+        if call.when != "setup" or call.excinfo:
+            self._stop_recording(item)
+        elif recording and not recording.steps:
+            self.recorder.start()  # What fixtures compute counts only if they train.
+        if call.excinfo:
+            self._explain(item, report, call.excinfo.value)
+        outcomes.remark(item, device=self._hardware.device)
+        outcomes.attach_remarks(item, report)
+
+    def _attach_new_adapters(self) -> None:
+        for adapter in find_adapters(self.config):
+            if adapter.name not in [known.name for known in self.adapters]:
+                self.adapters.append(adapter)
+                disown(inspect.getfile(type(adapter)))
+                adapter.attach(self.recorder)
+
+    def _stop_if_promised_a_gpu(self) -> None:
+        if self.config.option.gpu_device and settings_of(self.config).device == "real":
+            obstacles = self._hardware.obstacles()
+            if obstacles:
+                message = f"--gpu-device=real, and no GPU is usable.\n\n{render(obstacles)}"
+                pytest.exit(message, returncode=pytest.ExitCode.TESTS_FAILED)
+
+    def _stop_recording(self, item: pytest.Item) -> Optional[Recording]:
+        recording = self.recorder.recording
+        self.recorder.stop()
+        if recording:
+            outcomes.remark(item, seen=recording.to_json())
+        return recording
+
+    def _judge(self, item: pytest.Item, recording: Recording) -> List[Finding]:
+        wanted = item.stash[WANTED]
+        findings = []
+        if wanted.smoke_train:
+            findings += judge_training(recording, wanted.min_steps, wanted.loss_falls)
+        if wanted.gpu_placement or wanted.placement:
+            if self._hardware.device == "cpu":
+                outcomes.remark(item, placement_skipped=True)
+            else:
+                findings += judge_placement(recording, wanted.min_share)
+        if settings_of(self.config).strict:
+            findings = [f._replace(severity=ERROR) if f.inconclusive else f for f in findings]
+        return [f._replace(location=f.location or _definition(item)) for f in findings]
+
+    def _explain(self, item: pytest.Item, report: pytest.TestReport, error: BaseException) -> None:
+        if isinstance(error, pytest.fail.Exception) and hasattr(error, "findings"):
+            outcomes.headline(report, error.findings)
+            outcomes.remark(item, error.findings)
+        elif report.failed:
+            finding = exception_finding(error)
+            outcomes.remark(item, [finding])
+            if finding.cause != "exception" and hasattr(report.longrepr, "addsection"):
+                report.longrepr.addsection("gpuenv", render([finding]))  # type: ignore[union-attr]
+        elif isinstance(error, pytest.skip.Exception) and str(error).startswith("inconclusive"):
+            outcomes.skip_at_test(report, str(error))
+
+
+def _definition(item: pytest.Item) -> Optional[Location]:
+    path, line, _ = item.reportinfo()
+    file = os.fspath(path)
+    return Location(short_path(file), line + 1) if line is not None and is_user_file(file) else None

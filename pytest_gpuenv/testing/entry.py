@@ -1,0 +1,29 @@
+"""One test, as the report and the summary show it."""
+
+from typing import Any, Dict, List
+
+from ..findings.finding import Finding, gravest_first
+from ..findings.report import outcome_of
+
+
+class Entry:
+    def __init__(self, nodeid: str) -> None:
+        self.nodeid = nodeid
+        self.findings: List[Finding] = []
+        self.seen: Dict[str, Any] = {"steps": 0}
+        self.ran = False  # Its body ran to a result, expected failures included.
+        self.passed = False
+        self.placement_skipped = False
+
+    @property
+    def steps(self) -> int:
+        return self.seen["steps"]
+
+    @property
+    def outcome(self) -> str:
+        outcome = outcome_of(self.findings)
+        return "skipped" if outcome == "passed" and not self.passed else outcome
+
+    def to_json(self) -> Dict[str, Any]:
+        findings = [finding.to_json() for finding in gravest_first(self.findings)]
+        return {"id": self.nodeid, "outcome": self.outcome, **self.seen, "findings": findings}

@@ -1,0 +1,74 @@
+"""The device that a run is on, and whether it meets a test's needs."""
+
+from typing import List, Optional
+
+import pytest
+
+from ..diagnose.machine import machine_findings
+from ..diagnose.stack import stack_findings
+from ..findings.finding import Finding, counted
+from ..frameworks.project import used_frameworks
+from ..stack.libraries import load_libraries
+from ..stack.machine import Machine, read_machine
+from .adapters import find_adapters
+from .markers import Wanted, parse_size
+from .settings import settings_of
+from .shared import OnePerRun
+
+
+class Hardware(OnePerRun):
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__(config)
+        self._settings = settings_of(config)
+        self._machine: Optional[Machine] = None
+        self._obstacles: Optional[List[Finding]] = None
+
+    @property
+    def machine(self) -> Machine:
+        if self._machine is None:
+            self._machine = Machine() if self._settings.device == "cpu" else read_machine()
+        return self._machine
+
+    @property
+    def device(self) -> str:
+        """Under --gpu-smoke, the one asked for. Under plain pytest, whichever there is."""
+        if self._settings.smoke or self._settings.device == "cpu":
+            return self._settings.device
+        return "cpu" if self.obstacles() else "real"
+
+    def obstacles(self) -> List[Finding]:
+        """Why no GPU is usable, without asking a framework: that would fix its configuration."""
+        if self._obstacles is None:
+            self._obstacles = machine_findings(self.machine) or self._stack_obstacles()
+        return self._obstacles
+
+    def describe(self, device: str) -> str:
+        if device == "cpu":
+            return "the CPU, not a GPU"
+        names = [gpu.name for gpu in self.machine.visible_gpus]
+        cards = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
+        return f"{cards}, driver {self.machine.driver}" if cards else "the driver shows no GPU"
+
+    def unmet_need(self, wanted: Wanted) -> Optional[str]:
+        """Why a test must be skipped, if it must."""
+        if self.device == "cpu":
+            if wanted.gpu:
+                return f"needs a GPU ({self._why_cpu()})"
+            return None if wanted.smoke_train else f"placement needs a GPU ({self._why_cpu()})"
+        if wanted.count == 1 and not wanted.memory:
+            return None
+        size = parse_size(wanted.memory) or 0
+        fitting = [gpu for gpu in self.machine.visible_gpus if (gpu.memory or size) >= size]
+        if len(fitting) >= wanted.count:
+            return None
+        need = counted(wanted.count, "GPU") + (f" with {wanted.memory}" if wanted.memory else "")
+        return f"needs {need}; this process sees {self.describe('real')}"
+
+    def _why_cpu(self) -> str:
+        if self._settings.device == "cpu":
+            return "--gpu-device=cpu"
+        return "{0.cause}: {0.message}".format(self.obstacles()[0]).rstrip(".")
+
+    def _stack_obstacles(self) -> List[Finding]:
+        builds = [adapter.build() for adapter in used_frameworks(find_adapters(self.config))]
+        return [finding for b in builds for finding in stack_findings(b, load_libraries(b))]

@@ -1,0 +1,93 @@
+"""The plugin's options and ini settings, checked and in one record."""
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any, List, NamedTuple, Optional, Tuple
+
+import pytest
+
+DEVICES = ("real", "cpu")
+
+
+class Settings(NamedTuple):
+    smoke: bool
+    device: str
+    frameworks: Optional[List[str]]  # None: those that the project uses
+    stall: float
+    timeout: float
+    report: Optional[Path]
+    strict: bool
+
+
+_SETTINGS = pytest.StashKey[Settings]()
+
+
+def settings_of(config: pytest.Config) -> Settings:
+    if _SETTINGS not in config.stash:
+        config.stash[_SETTINGS] = Settings(
+            smoke=bool(_given(config, "smoke")[0]),
+            device=_device(*_given(config, "device")),
+            frameworks=_frameworks(*_given(config, "frameworks")),
+            stall=_seconds(*_given(config, "stall"), default=300),
+            timeout=_seconds(*_given(config, "timeout"), default=1800),
+            report=_report(config, *_given(config, "report")),
+            strict=bool(_given(config, "strict")[0]),
+        )
+    return config.stash[_SETTINGS]
+
+
+def _given(config: pytest.Config, name: str) -> Tuple[Any, str]:
+    """A setting's value, or None, and what to call it in an error."""
+    for options in config.option, config.known_args_namespace:
+        value = getattr(options, f"gpu_{name}", None)
+        if value is not None:
+            return value, f"--gpu-{name}"
+    source = f"the ini setting gpu_{name}"
+    try:
+        value = config.getini(f"gpu_{name}")
+    except (TypeError, ValueError, pytest.UsageError) as error:
+        raise pytest.UsageError(f"{source} cannot be read: {error}") from None
+    return (None if value in ("", []) else value), source
+
+
+def _device(value: Optional[str], source: str) -> str:
+    device = "real" if value is None else value.strip().lower()
+    if device not in DEVICES:
+        raise pytest.UsageError(f"{source} must be {' or '.join(DEVICES)}, not {value!r}")
+    return device
+
+
+def _frameworks(value: Any, source: str) -> Optional[List[str]]:
+    if value is None:
+        return None
+    names = re.findall(r"[^\s,]+", (value if isinstance(value, str) else " ".join(value)).lower())
+    if not names or ("none" in names and len(names) > 1):
+        raise pytest.UsageError(f"{source} takes a list of frameworks, or none; not {value!r}")
+    return [] if names == ["none"] else list(dict.fromkeys(names))
+
+
+def _seconds(value: Any, source: str, default: float) -> float:
+    try:
+        seconds = float(default if value is None else value)
+    except ValueError:
+        seconds = math.nan
+    if not seconds > 0:
+        raise pytest.UsageError(f"{source} must be a number of seconds above 0, not {value!r}")
+    return seconds
+
+
+def _report(config: pytest.Config, value: Optional[str], source: str) -> Optional[Path]:
+    if value is None:
+        return None
+    base = config.invocation_params.dir if source.startswith("--") else config.rootpath
+    path = base / os.path.expanduser(value)
+    folder = next(parent for parent in path.parents if parent.exists())
+    if (
+        path.is_dir()
+        or not folder.is_dir()
+        or not os.access(path if path.exists() else folder, os.W_OK)
+    ):
+        raise pytest.UsageError(f"{source} must name a file that can be written, not {value!r}")
+    return path

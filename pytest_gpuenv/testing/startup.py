@@ -1,0 +1,52 @@
+"""Gives a pytest process its role: plain, supervisor, or supervised worker."""
+
+import os
+from typing import List
+
+import pytest
+
+from . import private
+from .ledger import Ledger
+from .settings import settings_of
+
+WORKER = "gpuenv-worker"
+
+
+def before_conftests(config: pytest.Config, parser: pytest.Parser, args: List[str]) -> None:
+    settings, options = settings_of(config), config.known_args_namespace
+    if config.pluginmanager.has_plugin(WORKER) or options.help or options.version:
+        return
+    if settings.device == "cpu":
+        _hide_gpus(config)
+    if settings.smoke:
+        ignore_conftests(config, parser, args)
+
+
+def ignore_conftests(config: pytest.Config, parser: pytest.Parser, args: List[str]) -> None:
+    """A conftest may import a framework, or hang. The worker loads it, and checks its options."""
+    config.known_args_namespace.noconftest = True
+    _, unknown = parser.parse_known_and_unknown_args(args)
+    args[:] = [argument for argument in args if argument not in unknown]
+    private.accept_unknown_ini_keys(config, parser)
+
+
+def configure(config: pytest.Config) -> None:
+    if config.pluginmanager.has_plugin(WORKER):
+        return
+    settings = settings_of(config)
+    if settings.device == "cpu":  # again, for a plugin that a conftest loaded
+        _hide_gpus(config)
+    if settings.smoke or settings.report:
+        Ledger.of(config)
+    if settings.smoke:
+        from .supervisor.distributed import supervisor_for
+
+        private.stop_capturing(config)
+        config.pluginmanager.register(supervisor_for(config), "gpuenv-supervisor")
+
+
+def _hide_gpus(config: pytest.Config) -> None:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") != "-1":
+        patch = pytest.MonkeyPatch()
+        patch.setenv("CUDA_VISIBLE_DEVICES", "-1")  # On Windows an empty value would unset it.
+        config.add_cleanup(patch.undo)

@@ -1,0 +1,52 @@
+"""The plugin's section at the end of pytest's output."""
+
+import collections
+import textwrap
+from typing import Any, Iterator, NamedTuple, Sequence
+
+from ..findings.finding import ERROR, Finding, counted, render
+from .entry import Entry
+
+_OUTCOMES = ("failed", "passed", "inconclusive", "skipped")
+
+
+class Summary(NamedTuple):
+    device: str
+    entries: Sequence[Entry]
+    run_findings: Sequence[Finding]
+    not_run: int
+
+
+def write_summary(terminal: Any, summary: Summary) -> None:
+    """pytest has shown the errors of tests already; this adds all the rest."""
+    terminal.write_sep("=", "gpuenv")
+    for entry in summary.entries:
+        remarks = [finding for finding in entry.findings if finding.severity != ERROR]
+        if remarks:
+            terminal.write_line(entry.nodeid, yellow=True)
+            terminal.write_line(textwrap.indent(render(remarks), "  ") + "\n")
+        elif entry.steps and terminal.verbosity > 0:
+            terminal.write_line(f"{entry.nodeid}: {_training(entry)}")
+    for finding in summary.run_findings:
+        terminal.write_line(render([finding]) + "\n", red=finding.severity == ERROR)
+    for line in _closing_lines(summary):
+        terminal.write_line(line)
+
+
+def _training(entry: Entry) -> str:
+    loss = entry.seen.get("loss")
+    course = ", loss {first:.4g} -> {last:.4g}".format(**loss) if loss else ""
+    return counted(entry.steps, "step") + course
+
+
+def _closing_lines(summary: Summary) -> Iterator[str]:
+    counts = collections.Counter(entry.outcome for entry in summary.entries)
+    totals = [f"{counts[outcome]} {outcome}" for outcome in _OUTCOMES if counts[outcome]]
+    if summary.not_run:
+        totals.append(f"{summary.not_run} not run")
+    yield f"{summary.device}: {', '.join(totals) or 'nothing ran'}"
+    unplaced = sum(entry.placement_skipped for entry in summary.entries)
+    if unplaced:
+        yield f"Placement needs a GPU, and was skipped in {counted(unplaced, 'training test')}."
+    if counts["inconclusive"]:
+        yield "Inconclusive tests count as skipped; --gpu-strict fails them."

@@ -1,0 +1,1 @@
+"""The supervising pytest process, which imports no test, conftest or framework."""

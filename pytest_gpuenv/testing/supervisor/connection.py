@@ -1,0 +1,100 @@
+"""One worker process, from its start to its end, as the supervisor sees it."""
+
+import os
+import sys
+from typing import Any, Dict, Iterator, Optional
+
+import pytest
+
+from ...diagnose.faults import crash_finding
+from ...findings.finding import render
+from ...findings.frames import Frame
+from ...supervise.channel import Message
+from ...supervise.process import Process
+from ...supervise.supervision import FaultError, Limits, Supervision
+from .. import private
+from .standins import Sections
+
+# Time for fixtures to be torn down after Ctrl-C, and for a finished interpreter to exit.
+_EXIT_SECONDS = 5
+# Time for pytest-timeout's own signal to work, before the supervisor steps in.
+_SIGNAL_GRACE_SECONDS = 2
+
+
+class Connection:
+    def __init__(
+        self, config: pytest.Config, env: Dict[str, str], limits: Limits, **orders: Any
+    ) -> None:
+        self._config, self._limits = config, limits
+        self._process = Process(
+            "pytest_gpuenv.testing.worker.main", {**os.environ, **env}, config.invocation_params.dir
+        )
+        self._supervision = Supervision(self._process, limits, self._notify)
+        args = list(map(str, config.invocation_params.args))
+        self._process.send("start", args=args, argv=sys.argv, **orders)
+        self._idle = False
+
+    def restart_clocks(self) -> None:
+        self._supervision.begin(self._limits)
+
+    def run(self, limits: Limits, index: int, following: Optional[int]) -> None:
+        self._supervision.begin(limits)
+        self._idle = False
+        self._process.send("run", index=index, next=following)
+
+    def until(self, *last_kinds: str) -> Iterator[Message]:
+        """The worker's messages up to one of these kinds. Raises FaultError if it fails first."""
+        while True:
+            message = self._supervision.next_message()
+            self._idle = message["kind"] in last_kinds
+            self._act_on(message)
+            yield message
+            if message["kind"] in last_kinds:
+                return
+
+    def output(self) -> Sections:
+        """What pytest has captured and not yet reported."""
+        return private.captured_in(self._process.folder)
+
+    def kill(self) -> None:
+        self._process.close()
+
+    def close(self) -> None:
+        """Let an idle worker finish its session; interrupt a busy one."""
+        try:
+            if self._idle:
+                self._finish()
+            else:
+                self._process.interrupt()
+            self._process.wait_for_exit(_EXIT_SECONDS)
+        except FaultError as fault:
+            self._notify(f"the worker failed after its last test\n{render([fault.finding])}")
+        finally:
+            self._process.close()
+
+    def _finish(self) -> None:
+        self.restart_clocks()
+        self._process.send("finish")
+        while self._supervision.next_message()["kind"] != "ended":
+            pass
+
+    def _act_on(self, message: Message) -> None:
+        kind = message["kind"]
+        if kind == "limit":
+            grace = _SIGNAL_GRACE_SECONDS if message["has_signal"] else 0
+            self._supervision.tighten(message["seconds"], grace, "pytest-timeout's limit")
+        elif kind == "limit_lifted":
+            self._supervision.loosen()
+        elif kind == "exit_called":
+            stack = [Frame(*frame) for frame in message["stack"]]
+            raise FaultError(crash_finding(message["status"], stack), stack)
+        elif kind == "stop":
+            self._idle = True  # It is finishing its session by itself.
+            pytest.exit(message["reason"], message["status"])
+        elif kind == "internal_error":
+            raise RuntimeError(f"pytest failed in the worker:\n{message['text']}")
+
+    def _notify(self, text: str) -> None:
+        terminal: Any = self._config.pluginmanager.get_plugin("terminalreporter")
+        if terminal:
+            terminal.write_line(f"gpuenv: {text}", yellow=True)

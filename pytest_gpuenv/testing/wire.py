@@ -1,0 +1,62 @@
+"""pytest's items, reports and warnings as JSON, between the worker and the supervisor."""
+
+import builtins
+import warnings
+from typing import Any, Dict
+
+import pytest
+
+from .markers import Wanted
+
+
+def describe_item(item: pytest.Item, wanted: Wanted) -> Dict[str, Any]:
+    groups = [[mark.args, mark.kwargs] for mark in item.iter_markers("xdist_group")]
+    return {
+        "nodeid": item.nodeid,
+        "path": item.path,
+        "location": item.location,
+        "stall": wanted.stall,
+        "timeout": wanted.timeout,
+        "xdist_groups": groups,
+    }
+
+
+def report_to_json(config: pytest.Config, report: Any) -> Dict[str, Any]:
+    data = config.hook.pytest_report_to_serializable(config=config, report=report)
+    return {**data, "result": None} if "result" in data else data
+
+
+def report_from_json(config: pytest.Config, data: Dict[str, Any], **changes: Any) -> Any:
+    """JSON has turned the tuples into lists, which pytest's reporters refuse."""
+    data = {**data, **changes}
+    for key in "longrepr", "location":
+        if isinstance(data.get(key), list):
+            data[key] = tuple(data[key])
+    for key in "sections", "user_properties":
+        if key in data:
+            data[key] = [tuple(pair) for pair in data[key]]
+    return config.hook.pytest_report_from_serializable(config=config, data=data)
+
+
+def warning_to_json(warning: warnings.WarningMessage) -> Dict[str, Any]:
+    return {
+        "text": str(warning.message),
+        "category": warning.category.__name__,
+        "file": warning.filename,
+        "line": warning.lineno,
+    }
+
+
+def record_warning(config: pytest.Config, message: Dict[str, Any]) -> None:
+    where = {"when": message["when"], "nodeid": message["nodeid"], "location": None}
+    warning = {"warning_message": _warning_from_json(message["warning"])}
+    config.hook.pytest_warning_recorded.call_historic(kwargs={**warning, **where})
+
+
+def _warning_from_json(data: Dict[str, Any]) -> warnings.WarningMessage:
+    """A library's own category stays a name, since importing it could import a framework."""
+    name, text = data["category"], data["text"]
+    category = getattr(builtins, name, None) or getattr(pytest, name, None)
+    if not (isinstance(category, type) and issubclass(category, Warning)):
+        category, text = Warning, f"{name}: {text}"
+    return warnings.WarningMessage(text, category, data["file"], data["line"])

@@ -1,0 +1,1 @@
+"""The supervised pytest process, which collects and runs the tests."""

@@ -1,0 +1,98 @@
+"""Starts pytest as a worker, and tells the supervisor how it ended."""
+
+import os
+import sys
+from typing import Any, Dict, Generator, List, NoReturn, Optional
+
+import pytest
+
+from ...diagnose.exceptions import exception_finding
+from ...findings.frames import stack_of_traceback
+from ...supervise.channel import Message
+from ...supervise.child import Child
+from .. import private
+from ..checker import Checker
+from ..startup import WORKER, ignore_conftests
+from .collecting import Collecting
+from .quiet import QuietTerminal
+from .running import Running
+
+# The supervisor distributes, writes the reports and remembers what failed.
+_LEFT_TO_SUPERVISOR: Dict[str, Any] = {
+    **dict.fromkeys(["numprocesses", "xmlpath", "pastebin"]),
+    **dict.fromkeys(["distload", "looponfail", "lf", "failedfirst", "newfirst"], False),
+    **dict.fromkeys(["cacheclear", "stepwise", "stepwise_skip", "stepwise_reset"], False),
+    "dist": "no",
+    "tx": [],
+    "cov_append": True,
+}
+
+
+class Worker:
+    def __init__(self, child: Child, orders: Message) -> None:
+        self.__name__ = WORKER
+        self._child, self._orders = child, orders
+        self._checker: Optional[Checker] = None
+
+    def progress(self) -> int:
+        return self._checker.recorder.progress if self._checker else 0
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_load_initial_conftests(
+        self, early_config: pytest.Config, parser: pytest.Parser, args: List[str]
+    ) -> Generator[None, Any, None]:
+        vars(early_config.known_args_namespace).update(_LEFT_TO_SUPERVISOR)
+        if self._orders["framework"]:
+            early_config.known_args_namespace.cov_source = []
+            ignore_conftests(early_config, parser, args)
+        self._checker = Checker.of(early_config)  # It watches whatever a conftest imports.
+        failure = (yield).excinfo
+        if failure and failure[1].__cause__ and hasattr(failure[1], "path"):
+            finding = exception_finding(failure[1].__cause__)
+            self._child.send("conftest_failed", path=failure[1].path, finding=finding.to_json())
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, None]:
+        vars(config.option).update(_LEFT_TO_SUPERVISOR, basetemp=self._orders["basetemp"])
+        yield
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self._child.catch_crashes()
+        QuietTerminal.install(config, self._orders["first"])
+        collecting = Collecting(config, self._child, self._orders)
+        running = Running(config, self._child, collecting.announce, bool(self._orders["framework"]))
+        config.pluginmanager.register(collecting)
+        config.pluginmanager.register(running)
+
+    def pytest_keyboard_interrupt(self, excinfo: "pytest.ExceptionInfo[Any]") -> None:
+        error = excinfo.value
+        reason = getattr(error, "msg", None) or type(error).__name__
+        self._child.send("stop", reason=reason, status=getattr(error, "returncode", None))
+
+    def pytest_internalerror(self, excrepr: Any, excinfo: "pytest.ExceptionInfo[Any]") -> bool:
+        if isinstance(excinfo.value, SystemExit):
+            _report_exit(self._child, excinfo.value)
+        self._child.send("internal_error", text=str(excrepr))
+        return True
+
+
+def _report_exit(child: Child, request: SystemExit) -> NoReturn:
+    """A module called `sys.exit` while it was imported, which pytest does not survive."""
+    status = request.code if isinstance(request.code, int) else int(request.code is not None)
+    child.send("exit_called", status=status, stack=stack_of_traceback(request.__traceback__))
+    os._exit(status)
+
+
+def main() -> None:
+    child = Child(*sys.argv[1:])
+    orders = next(child.commands())
+    sys.argv[:] = orders["argv"]
+    worker = Worker(child, orders)
+    child.start(worker.progress)
+    private.capture_into(child.folder)
+    try:
+        status = pytest.main(orders["args"], plugins=[worker])
+    except SystemExit as request:
+        _report_exit(child, request)
+    child.send("ended", status=int(status))

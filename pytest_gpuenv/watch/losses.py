@@ -1,0 +1,56 @@
+"""The course of a loss, in constant memory."""
+
+import collections
+import math
+from typing import Any, Deque, List, NamedTuple, Optional, Tuple
+
+from ..findings.finding import Location
+
+_WINDOW = 10
+# Reading a value on a GPU waits for the GPU, so values are read in batches.
+_READ_EVERY = 32
+
+
+class Loss(NamedTuple):
+    value: Any  # anything that float() takes
+    step: int
+    location: Optional[Location]
+
+
+class LossHistory:
+    def __init__(self) -> None:
+        self.count = 0
+        self.first: List[Loss] = []
+        self.last: Deque[Loss] = collections.deque(maxlen=_WINDOW)
+        self.not_finite: Optional[Loss] = None
+        self.before_not_finite: Optional[Loss] = None
+        self._unread: List[Loss] = []
+
+    def add(self, loss: Loss) -> None:
+        self._unread.append(loss)
+        if len(self._unread) >= _READ_EVERY:
+            self.read()
+
+    def read(self) -> None:
+        unread, self._unread = self._unread, []
+        for loss in unread:
+            self._keep(loss._replace(value=float(loss.value)))
+
+    def trend(self) -> Optional[Tuple[float, float]]:
+        """The mean of the first few values and of the last few, since batches differ."""
+        if self.count < 2:
+            return None
+        size = max(1, min(_WINDOW, self.count // 3))
+        start, end = self.first[:size], list(self.last)[-size:]
+        return sum(loss.value for loss in start) / size, sum(loss.value for loss in end) / size
+
+    def _keep(self, loss: Loss) -> None:
+        if not math.isfinite(loss.value):
+            if self.not_finite is None:
+                self.not_finite = loss
+                self.before_not_finite = self.last[-1] if self.last else None
+            return
+        self.count += 1
+        self.last.append(loss)
+        if len(self.first) < _WINDOW:
+            self.first.append(loss)

@@ -1,0 +1,60 @@
+"""Judges what training leaves behind: its metrics and its checkpoint."""
+
+import json
+from typing import Any, Iterator, List, Optional, Sequence, Tuple
+
+from ..findings.finding import Finding, counted
+from ..findings.frames import caller_location
+from .weights import Fingerprint
+
+_MOST_NAMED = 5
+_JSON_SCALARS = (str, int, float, type(None))
+
+NamedFingerprints = Sequence[Tuple[str, Optional[Fingerprint]]]
+
+
+def judge_metrics(metrics: Any) -> List[Finding]:
+    try:
+        json.dumps(metrics)
+    except (TypeError, ValueError, RecursionError) as error:
+        culprits = [] if isinstance(error, RecursionError) else list(_unfit(metrics, "metrics", ()))
+        first, *others = culprits or [f"metrics fails with {error}"]
+        message = f"{first}, which JSON cannot hold."
+        return [Finding("not-serializable", message, _some(others), caller_location())]
+    return []
+
+
+def judge_checkpoint(saved: NamedFingerprints, loaded: NamedFingerprints) -> List[Finding]:
+    """Weights are paired by position, since Keras numbers the names of a rebuilt model anew."""
+    differing = [name for (name, before), (_, after) in zip(saved, loaded) if before != after]
+    total = counted(len(saved), "weight tensor")
+    if len(saved) != len(loaded):
+        message, evidence = f"The model has {total}, and the loaded one {len(loaded)}.", []
+    elif differing:
+        message = f"{len(differing)} of {total} came back different from the checkpoint."
+        evidence = _some([f"{name} differs" for name in differing])
+    else:
+        return []
+    return [Finding("checkpoint-mismatch", message, evidence, caller_location())]
+
+
+def _some(lines: List[str]) -> List[str]:
+    rest = len(lines) - _MOST_NAMED
+    return [*lines[:_MOST_NAMED], f"and {rest} more"] if rest > 0 else lines
+
+
+def _unfit(value: Any, path: str, holders: Tuple[int, ...]) -> Iterator[str]:
+    if id(value) in holders:
+        yield f"{path} contains itself"
+    elif isinstance(value, (dict, list, tuple)):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if not isinstance(key, _JSON_SCALARS):
+                yield f"the key {key!r} of {path} is {_kind(key)}"
+            yield from _unfit(item, f"{path}[{key!r}]", (*holders, id(value)))
+    elif not isinstance(value, _JSON_SCALARS):
+        yield f"{path} is {_kind(value)}"
+
+
+def _kind(value: Any) -> str:
+    package, name = type(value).__module__.partition(".")[0], type(value).__name__
+    return f"a {name}" if package == "builtins" else f"a {package}.{name}"

@@ -1,0 +1,60 @@
+"""Judges whether the work ran on the GPU, by the framework's own record."""
+
+from typing import Counter, List
+
+from ..findings.finding import Finding, counted, not_observed
+from .recording import PLACEMENT, Recording
+
+_MOST_NAMED = 4
+
+
+def judge_placement(recording: Recording, min_share: float, wanted: str = "gpu") -> List[Finding]:
+    """`wanted` is a kind of device, such as "gpu", or one device, such as "cpu:1"."""
+    operations, weights = recording.operations_by_device(), recording.weights.devices
+    # Weights count by tensor and not by size, so that an embedding may stay on the CPU.
+    weights_strayed = _share(weights, wanted) < 0.5
+    if weights_strayed or _share(operations, wanted) < min_share:
+        return [_fallback(recording, min_share, wanted, weights_strayed)]
+    if PLACEMENT in recording.unwatched:
+        message = "Placement could not be watched in this version of the framework."
+        fix = "Assert the device of a result in the test; docs/frameworks.md lists the versions."
+        return [not_observed(message, [recording.unwatched[PLACEMENT]], fix)]
+    if not operations:
+        message = "No matrix product, convolution, recurrent layer or attention was seen."
+        return [not_observed(message, fix="Run the model in the test's own body and process.")]
+    return []
+
+
+def _is_on(device: str, wanted: str) -> bool:
+    return wanted in (device, device.partition(":")[0])
+
+
+def _count_on(counts: Counter[str], wanted: str) -> int:
+    return sum(count for device, count in counts.items() if _is_on(device, wanted))
+
+
+def _share(counts: Counter[str], wanted: str) -> float:
+    return _count_on(counts, wanted) / sum(counts.values()) if counts else 1.0
+
+
+def _of(counts: Counter[str], wanted: str, noun: str) -> str:
+    return f"{_count_on(counts, wanted)} of {counted(sum(counts.values()), noun)}"
+
+
+def _fallback(recording: Recording, min_share: float, wanted: str, by_weights: bool) -> Finding:
+    place = f"on the {wanted.upper()}"
+    operations = _of(recording.operations_by_device(), wanted, "heavy operation")
+    ran = f"{operations} ran {place}; min_share is {min_share:g}"
+    lay = f"{_of(recording.weights.devices, wanted, 'trained weight tensor')} lay {place}"
+    strays = [
+        (key, count)
+        for key, count in recording.operations.most_common()
+        if not _is_on(key[0], wanted)
+    ]
+    evidence = [f"{name} on {device}: {counted(n, 'time')}" for (device, name), n in strays]
+    del evidence[_MOST_NAMED:]
+    if recording.weights.devices:
+        evidence.insert(0, ran if by_weights else lay)
+    locations = [recording.operation_locations[key] for key, _ in strays]
+    location = next(filter(None, locations), recording.step_location)
+    return Finding("cpu-fallback", f"{lay if by_weights else ran}.", evidence, location)

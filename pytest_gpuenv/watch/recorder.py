@@ -1,0 +1,142 @@
+"""Where adapters report what a framework does."""
+
+import contextlib
+import functools
+from typing import Any, Callable, Dict, Iterable, Iterator, Optional
+
+from ..diagnose.exceptions import summarise
+from ..findings.frames import caller_location
+from .imports import ImportHooks
+from .losses import Loss
+from .recording import PLACEMENT, TRAINING, Recording
+from .weights import Weight
+
+# Until a change is found, weights are read after each of the first steps, then ever more rarely.
+_EARLY_STEPS = 16
+
+
+class Recorder:
+    """One for a process. Between recordings it only counts progress."""
+
+    def __init__(self) -> None:
+        self.progress = 0
+        self.recording: Optional[Recording] = None
+        self._never_watched: Dict[str, str] = {}
+        self._imports = ImportHooks()
+        self._undo = contextlib.ExitStack()
+        self.on_close(self._imports.remove)
+
+    def start(self) -> Recording:
+        self.recording = Recording(self._never_watched)
+        return self.recording
+
+    def stop(self) -> None:
+        recording = self.recording
+        if recording:
+            with self.guard(TRAINING):
+                recording.seen_losses.read()
+                recording.declared_losses.read()
+                recording.weights.check()
+            recording.weights.release()
+        self.recording = None
+
+    def close(self) -> None:
+        self._undo.close()
+
+    # Attaching to a framework
+
+    def on_close(self, undo: Callable[[], Any]) -> None:
+        self._undo.callback(undo)
+
+    def when_imported(self, modules: Iterable[str], attach: Callable[[], None]) -> None:
+        """Call `attach` once the user's code has imported all of `modules`, in any order."""
+        awaited = set(modules)
+
+        def imported(name: str) -> None:
+            awaited.remove(name)
+            if not awaited:
+                with self.attaching(TRAINING, PLACEMENT):
+                    attach()
+
+        for module in sorted(awaited):
+            self._imports.when_imported(module, imported)
+
+    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        """Send calls of `owner.name` to `wrapper(original, *args, **kwargs)`."""
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            return wrapper(original, *args, **kwargs)
+
+        setattr(owner, name, wrapped)
+        self.on_close(lambda: setattr(owner, name, original))
+
+    @contextlib.contextmanager
+    def guard(self, *aspects: str) -> Iterator[None]:
+        """A failure to watch must neither break the user's run nor let it pass unchecked."""
+        try:
+            yield
+        except Exception as error:
+            if self.recording:
+                for aspect in aspects:
+                    self.recording.unwatched.setdefault(aspect, summarise(error))
+
+    @contextlib.contextmanager
+    def attaching(self, *aspects: str) -> Iterator[None]:
+        """Like `guard`, for a failure that holds for every later recording too."""
+        with self.guard(*aspects):
+            try:
+                yield
+            except Exception as error:
+                self._never_watched.update(dict.fromkeys(aspects, summarise(error)))
+                raise
+
+    # What the framework did
+
+    def computed(self) -> None:
+        self.progress += 1
+
+    def operation(self, name: str, device: str, count: int = 1) -> None:
+        """A heavy operation ran: a matrix product, convolution, recurrent layer or attention."""
+        self.progress += 1
+        if self.recording:
+            if (device, name) not in self.recording.operations:
+                self.recording.operation_locations[device, name] = caller_location()
+            self.recording.operations[device, name] += count
+
+    def gradients(self) -> None:
+        self.progress += 1
+        if self.recording:
+            self.recording.gradients_seen = True
+
+    def loss(self, value: Any) -> None:
+        """The loss of the coming step. `float(value)` is taken later."""
+        if self.recording:
+            step = self.recording.optimizer_steps + 1
+            self.recording.seen_losses.add(Loss(value, step, caller_location()))
+
+    def before_step(self, optimizer: Any, weights: Callable[[], Iterable[Weight]]) -> None:
+        if self.recording and not self.recording.weights.knows(optimizer):
+            self.recording.weights.add(optimizer, weights())
+
+    def step(self, count: int = 1) -> None:
+        self.progress += 1
+        recording = self.recording
+        if recording and count > 0:
+            before = recording.optimizer_steps
+            recording.optimizer_steps += count
+            if not before:
+                recording.step_location = caller_location()
+            doubled = recording.optimizer_steps.bit_length() > before.bit_length()
+            if before < _EARLY_STEPS or doubled:
+                recording.weights.look_for_change()
+
+    def declared_step(self, loss: Optional[float]) -> None:
+        self.progress += 1
+        if self.recording:
+            self.recording.declared_steps += 1
+            if loss is not None:
+                step = self.recording.declared_steps
+                self.recording.declared_losses.add(Loss(loss, step, caller_location()))

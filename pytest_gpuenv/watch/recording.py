@@ -1,0 +1,52 @@
+"""What was seen during one test."""
+
+import collections
+from typing import Any, Counter, Dict, Optional, Tuple
+
+from ..findings.finding import Location
+from .losses import LossHistory
+from .weights import WeightHistory
+
+# The two things that can be watched, or fail to be.
+TRAINING, PLACEMENT = "training", "placement"
+
+
+class Recording:
+    def __init__(self, unwatched: Dict[str, str]) -> None:
+        self.optimizer_steps = 0
+        self.step_location: Optional[Location] = None
+        self.gradients_seen = False
+        self.seen_losses = LossHistory()
+        self.declared_steps = 0  # by smoke.step()
+        self.declared_losses = LossHistory()
+        self.weights = WeightHistory()
+        self.operations: Counter[Tuple[str, str]] = collections.Counter()  # by device and name
+        self.operation_locations: Dict[Tuple[str, str], Optional[Location]] = {}
+        self.unwatched = dict(unwatched)  # why TRAINING or PLACEMENT could not be watched
+
+    @property
+    def steps(self) -> int:
+        return max(self.optimizer_steps, self.declared_steps)
+
+    @property
+    def losses(self) -> LossHistory:
+        declared = self.declared_losses
+        return declared if declared.count or declared.not_finite else self.seen_losses
+
+    def operations_by_device(self) -> Counter[str]:
+        totals: Counter[str] = collections.Counter()
+        for (device, _), count in self.operations.items():
+            totals[device] += count
+        return totals
+
+    def to_json(self) -> Dict[str, Any]:
+        losses = self.losses
+        loss = (
+            {"first": losses.first[0].value, "last": losses.last[-1].value} if losses.last else None
+        )
+        return {
+            "steps": self.steps,
+            "loss": loss,
+            "operations": dict(self.operations_by_device()),
+            "weights": dict(self.weights.devices),
+        }

@@ -1,0 +1,79 @@
+"""Judges whether training advanced, and soundly."""
+
+from typing import Iterator, List
+
+from ..findings.finding import ERROR, NOTE, WARNING, Finding, counted, not_observed
+from .recording import TRAINING, Recording
+
+_DECLARE_STEPS = "Call smoke.step(loss) after each update."
+
+
+def judge_training(recording: Recording, min_steps: int, loss_falls: bool) -> List[Finding]:
+    diverged = list(_not_finite(recording))
+    if diverged:
+        return diverged[:1]
+    if TRAINING in recording.unwatched and not recording.declared_steps:
+        message = "Training could not be watched in this version of the framework."
+        return [not_observed(message, [recording.unwatched[TRAINING]], _DECLARE_STEPS)]
+    if recording.steps < min_steps:
+        return [_too_few_steps(recording, min_steps)]
+    if not recording.steps:
+        return []
+    if recording.weights.devices and not recording.weights.changed:
+        return [_unchanged(recording)]
+    return [*_loss_course(recording, loss_falls), *_unseen_weights(recording)]
+
+
+def _not_finite(recording: Recording) -> Iterator[Finding]:
+    loss, before = recording.losses.not_finite, recording.losses.before_not_finite
+    if loss:
+        evidence = f"the loss before it was {before.value:.6g}" if before else "it was never finite"
+        message = f"The loss was {loss.value} at step {loss.step}."
+        yield Finding("loss-not-finite", message, [evidence], loss.location)
+    if recording.weights.not_finite:
+        message = f"The weights held NaN or infinity after {counted(recording.steps, 'step')}."
+        evidence = f"{recording.weights.not_finite} was finite before the first step"
+        yield Finding("loss-not-finite", message, [evidence], recording.step_location)
+
+
+def _too_few_steps(recording: Recording, min_steps: int) -> Finding:
+    if recording.gradients_seen and not recording.steps:
+        message = "Gradients were computed, and no known optimizer applied them."
+        fix = f"If the weights are updated by hand: {_DECLARE_STEPS} Otherwise step the optimizer."
+        return not_observed(message, fix=fix)
+    message = f"{counted(recording.steps, 'optimizer step')} ran; min_steps is {min_steps}."
+    evidence = [f"{counted(sum(recording.operations.values()), 'heavy operation')} ran"]
+    if not recording.steps:
+        evidence.append("no gradients were computed in the test's own process")
+    fix = "Give the test more batches or epochs, or lower min_steps." if recording.steps else ""
+    return Finding("no-steps", message, evidence, recording.step_location, fix)
+
+
+def _unchanged(recording: Recording) -> Finding:
+    message = f"No weight changed in {counted(recording.steps, 'optimizer step')}."
+    watched = counted(sum(recording.weights.devices.values()), "weight tensor")
+    evidence = [f"the optimizer holds {watched}, all as they were before the first step"]
+    return Finding("weights-unchanged", message, evidence, recording.step_location)
+
+
+def _loss_course(recording: Recording, must_fall: bool) -> Iterator[Finding]:
+    losses = recording.losses
+    trend = losses.trend()
+    if trend and trend[1] >= trend[0]:
+        message = f"The loss did not fall in {counted(recording.steps, 'step')}."
+        evidence = ["it was about {:.6g} at the start and {:.6g} at the end".format(*trend)]
+        severity = ERROR if must_fall else WARNING
+        yield Finding("loss-not-falling", message, evidence, losses.last[-1].location, "", severity)
+    elif not losses.count:
+        fix = "Return the loss from the compiled step, or pass it to smoke.step(loss)."
+        unseen = not_observed("The loss was not seen, so it was not checked.", fix=fix)
+        yield unseen if must_fall else unseen._replace(severity=NOTE)
+    elif must_fall and not trend:
+        yield not_observed("One loss cannot show a fall.", fix="Train for at least two steps.")
+
+
+def _unseen_weights(recording: Recording) -> Iterator[Finding]:
+    if not recording.weights.devices:
+        message = "No known optimizer stepped, so the weights were not checked for change."
+        fix = "Assert in the test that a weight changed."
+        yield not_observed(message, fix=fix)._replace(severity=NOTE)

@@ -1,0 +1,68 @@
+import contextlib
+import shutil
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import HealthCheck, settings
+from support.native import compile_library
+from support.project import Project
+
+from pytest_gpuenv.watch.recorder import Recorder
+
+SUPPORT = Path(__file__).with_name("support")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_ignore_collect(collection_path):
+    """Each session installs one generation of frameworks, and runs the tests written for it."""
+    name = collection_path.name
+    if sys.version_info < (3, 8):
+        return name in ("matrix", "torch", "tensorflow2") or None
+    return name == "tensorflow1" or None
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path)
+    yield project
+    for process in project.processes():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+@pytest.fixture
+def toy_project(project):
+    """A project with a third framework and the plugin that adds it."""
+    shutil.copy(str(SUPPORT / "toy.py"), str(project.folder))
+    project.env["PYTEST_PLUGINS"] += ",support.toy_adapter"
+    return project
+
+
+@pytest.fixture(scope="session")
+def driver_folder(tmp_path_factory):
+    target = tmp_path_factory.mktemp("driver") / "libnvidia-ml.so.1"
+    return compile_library(SUPPORT / "nvml.c", target).parent
+
+
+@pytest.fixture
+def stand_in_gpus(project, driver_folder):
+    """Makes NVML list so many cards in the project's runs. Nothing can compute on them."""
+
+    def install(count):
+        project.env.pop("CUDA_VISIBLE_DEVICES", None)
+        project.env.update(LD_LIBRARY_PATH=str(driver_folder), STAND_IN_GPUS=str(count))
+
+    return install
+
+
+@pytest.fixture
+def recorder():
+    recorder = Recorder()
+    yield recorder
+    recorder.close()

@@ -1,0 +1,39 @@
+import pytest
+
+from pytest_gpuenv.diagnose.exceptions import exception_finding, poisons_cuda
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (
+            ImportError("Traceback:\nImportError: libcuda.so.1: cannot open shared object"),
+            "no-driver",
+        ),
+        (ImportError("libcudnn.so.7: cannot open shared object file"), "missing-cuda-library"),
+        (TypeError("Descriptors cannot not be created directly."), "protobuf-mismatch"),
+        (TypeError("Descriptors cannot be created directly."), "protobuf-mismatch"),
+        (ImportError("numpy.core.multiarray failed to import"), "numpy-abi-mismatch"),
+        (RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB"), "out-of-memory"),
+        (AssertionError("assert 'CUDA out of memory' in log"), "exception"),
+        (ValueError(), "exception"),
+    ],
+)
+def test_causes(error, cause):
+    assert exception_finding(error).cause == cause
+
+
+def test_the_exception_behind_an_exception_counts():
+    error = ValueError("training failed")
+    error.__cause__ = RuntimeError("CUDA error: an illegal memory access was encountered")
+    error.__cause__.__context__ = error
+    assert poisons_cuda(error)
+    assert not poisons_cuda(RuntimeError("CUDA out of memory"))
+
+
+def test_an_exception_that_cannot_be_printed():
+    class UnprintableError(Exception):
+        def __str__(self):
+            raise KeyError
+
+    assert exception_finding(UnprintableError()).message.startswith("UnprintableError")

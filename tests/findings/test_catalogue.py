@@ -1,0 +1,36 @@
+import re
+import runpy
+from pathlib import Path
+
+from support.project import PACKAGE
+
+from pytest_gpuenv.findings.causes import catalogue
+from pytest_gpuenv.findings.finding import Finding, Location, render
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_the_source_and_the_catalogue_name_the_same_causes():
+    source = "".join(path.read_text("utf-8") for path in PACKAGE.rglob("*.py"))
+    assert set(re.findall(r'Finding\(\s*"([\w-]+)"', source)) <= set(catalogue())
+    assert [cause for cause in catalogue() if f'"{cause}"' not in source] == []
+
+
+def test_the_page_of_causes_is_up_to_date():
+    page = runpy.run_path(str(DOCS / "make_causes.py"))["page"]()
+    assert (DOCS / "causes.md").read_text("utf-8") == page, "run `nox -s docs`"
+
+
+def test_a_finding_as_text(tmp_path):
+    (tmp_path / "train.py").write_text("\n    loss.backward()\n")
+    place = Location(str(tmp_path / "train.py"), 2)
+    finding = Finding("no-steps", "None ran.", ["one", "two\nlines"], place, "Step.", "warning")
+    assert render([finding]).splitlines() == [
+        "no-steps (warning): None ran.",
+        f"  at {place}: loss.backward()",
+        "  - one",
+        "  - two",
+        "    lines",
+        "  fix: Step.",
+    ]
+    assert Finding.from_json(finding.to_json()) == finding

@@ -1,0 +1,68 @@
+"""PyTorch's `meta` device is the second kind of device here; its dispatcher's record is real."""
+
+import threading
+
+import pytest
+import torch
+from support.watching import assert_placed, placement_causes, record
+from torch import nn
+
+from pytest_gpuenv.watch.placement import judge_placement
+
+LAYERS = {
+    "linear": lambda: nn.Linear(8, 8),
+    "convolution": lambda: nn.Conv1d(4, 4, 3),
+    "recurrent": lambda: nn.GRU(8, 8),
+    "LSTM": lambda: nn.LSTM(8, 8),
+    "attention": lambda: nn.TransformerEncoderLayer(8, 2, batch_first=True).eval(),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize(("device", "other"), [("meta", "cpu"), ("cpu", "meta")])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_each_kind_of_layer(watching_torch, layer, device, other, mode):
+    model = LAYERS[layer]().to(device)
+    with mode():
+        recording = record(watching_torch, model, torch.ones(2, 4, 8, device=device))
+    assert_placed(recording, device, other)
+
+
+def test_a_finding_names_the_operation_and_the_line(watching_torch):
+    there, here = torch.ones(2, 2, device="meta"), torch.ones(2, 2)
+
+    def mixed():
+        there @ there
+        return here @ here
+
+    (finding,) = judge_placement(record(watching_torch, mixed), 0.9, "meta")
+    assert finding.message == "1 of 2 heavy operations ran on the META; min_share is 0.9."
+    assert finding.evidence == ["mm on cpu:0: 1 time"]
+    assert finding.location.line == mixed.__code__.co_firstlineno + 2
+
+
+def test_a_tensor_on_the_device_proves_nothing(watching_torch):
+    recording = record(watching_torch, lambda: torch.ones(2, device="meta") + 1)
+    assert placement_causes(recording, "meta") == ["not-observed"]
+
+
+def test_other_threads_are_seen(watching_torch):
+    thread = threading.Thread(target=torch.mm, args=[torch.ones(2, 2)] * 2)
+    assert_placed(record(watching_torch, lambda: (thread.start(), thread.join())), "cpu", "meta")
+
+
+def test_compiled_code_counts_its_runs_and_not_its_tracing(watching_torch):
+    model = torch.compile(nn.Linear(8, 8), fullgraph=True, backend="aot_eager")
+    recording = record(watching_torch, lambda: [model(torch.ones(2, 8)) for _ in range(3)])
+    assert recording.operations == {("cpu:0", "addmm"): 3}
+
+
+@pytest.mark.parametrize(("on_host", "causes"), [(1, []), (3, ["cpu-fallback"])])
+def test_weights_count_by_majority(watching_torch, on_host, causes):
+    def step():
+        layer = nn.Linear(2, 2, device="meta")
+        embeddings = [nn.Parameter(torch.ones(10000, 2)) for _ in range(on_host)]
+        layer(torch.ones(1, 2, device="meta")).sum().backward()
+        torch.optim.SGD([*layer.parameters(), *embeddings], lr=1).step()
+
+    assert placement_causes(record(watching_torch, step), "meta") == causes

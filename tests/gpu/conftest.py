@@ -1,0 +1,28 @@
+"""Tests that need a real card. From a bare checkout: python -m pytest tests/gpu"""
+
+import importlib.util
+
+import pytest
+
+from pytest_gpuenv.diagnose.machine import machine_findings
+from pytest_gpuenv.stack.machine import read_machine
+
+
+@pytest.fixture(scope="session")
+def card():
+    for finding in machine_findings(read_machine()):
+        pytest.skip(f"needs a real GPU ({finding.cause}: {finding.message})")
+
+
+@pytest.fixture
+def on_card(request, card, project):
+    """Runs a module's tests on the card, beside the built-in checks of its `FRAMEWORK`."""
+    framework = request.module.FRAMEWORK
+    if importlib.util.find_spec(framework) is None:
+        pytest.skip(f"{framework} is not installed")
+
+    def run(source, checks=False):
+        project.write(source)
+        return project.run("--gpu-smoke", f"--gpu-frameworks={framework if checks else 'none'}")
+
+    return run

@@ -1,0 +1,127 @@
+"""A user's project in a temporary folder, and real pytest runs in it."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+import uuid
+from pathlib import Path
+from xml.etree import ElementTree
+
+import psutil
+
+import pytest_gpuenv
+
+PACKAGE = Path(pytest_gpuenv.__file__).parent
+#: The project's own tests, supervised, on the CPU.
+SMOKE = ("--gpu-smoke", "--gpu-device=cpu", "--gpu-frameworks=none")
+_PATIENCE = 500
+
+
+class Run:
+    def __init__(self, status, output, folder):
+        self.status, self.output, self._folder = status, output, folder
+
+    @property
+    def report(self):
+        return json.loads((self._folder / "report.json").read_text("utf-8"))
+
+    @property
+    def junit(self):
+        return ElementTree.parse(str(self._folder / "junit.xml")).getroot()
+
+    @property
+    def tests(self):
+        return {test["id"].rpartition("::")[2]: test for test in self.report["tests"]}
+
+    @property
+    def outcomes(self):
+        return {name: test["outcome"] for name, test in self.tests.items()}
+
+    @property
+    def causes(self):
+        return [f["cause"] for f in self.report["findings"] if f["severity"] == "error"]
+
+    def finding(self, test):
+        return self.tests[test]["findings"][0]
+
+    def line_of(self, finding):
+        """The text of the source line that a finding points at."""
+        location = finding["location"]
+        lines = (self._folder / location["file"]).read_text("utf-8").splitlines()
+        return lines[location["line"] - 1].strip()
+
+
+class Project:
+    def __init__(self, base):
+        self.folder, self.temp = base / "project", base / "temp"
+        self.python = sys.executable
+        self.folder.mkdir()
+        self.temp.mkdir()
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "COV_"))}
+        self.env = {
+            **inherited,
+            "COLUMNS": "200",
+            "PROJECT_UNDER_TEST": uuid.uuid4().hex,
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            "PYTEST_PLUGINS": "pytest_gpuenv.plugin",
+            "PYTHONPATH": os.pathsep.join([str(PACKAGE.parent), str(Path(__file__).parent.parent)]),
+            "TMPDIR": str(self.temp),
+        }
+
+    def write(self, source, name="test_it.py"):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(source), encoding="utf-8")
+        return path
+
+    def command(self, *args):
+        return [self.python, "-m", "pytest", *args]
+
+    def start(self, *args):
+        return subprocess.Popen(
+            self.command(*args),
+            cwd=str(self.folder),
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+
+    def finish(self, process):
+        try:
+            output = process.communicate(timeout=_PATIENCE)[0].decode(errors="replace")
+        finally:
+            process.kill()
+        print(output)
+        return Run(process.returncode, output, self.folder)
+
+    def pytest(self, *args):
+        return self.finish(self.start(*args))
+
+    def run(self, *args):
+        """Also writes the JSON report and JUnit."""
+        return self.pytest("--gpu-report=report.json", "--junitxml=junit.xml", *args)
+
+    def smoke(self, *args):
+        return self.run(*SMOKE, *args)
+
+    def processes(self):
+        """Whatever this project's runs have started and is still alive."""
+        mark = self.env["PROJECT_UNDER_TEST"]
+        everything = psutil.process_iter(["environ"])
+        return [
+            p for p in everything if (p.info["environ"] or {}).get("PROJECT_UNDER_TEST") == mark
+        ]
+
+    def leftovers(self):
+        return [*self.processes(), *self.temp.glob("gpuenv-*")]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)

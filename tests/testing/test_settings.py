@@ -1,0 +1,49 @@
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("--gpu-device=tpu", "--gpu-device must be real or cpu, not 'tpu'"),
+        ("--gpu-stall=soon", "--gpu-stall must be a number of seconds above 0, not 'soon'"),
+        ("--gpu-stall=nan", "--gpu-stall must be a number"),
+        ("--gpu-timeout=0", "--gpu-timeout must be a number"),
+        ("--gpu-frameworks=caffe", "--gpu-frameworks knows tensorflow, torch; not 'caffe'"),
+        ("--gpu-frameworks=none,torch", "--gpu-frameworks takes a list of frameworks, or none"),
+        ("--gpu-report=.", "--gpu-report must name a file that can be written"),
+        ("--gpu-report=/dev/null/report.json", "--gpu-report must name a file"),
+        ("--override-ini=gpu_stall=soon", "the ini setting gpu_stall"),
+        ("--override-ini=gpu_strict=perhaps", "the ini setting gpu_strict"),
+    ],
+)
+def test_a_bad_setting_is_a_usage_error(project, argument, message):
+    run = project.pytest("--gpu-smoke", argument)
+    assert run.status == 4
+    assert message in run.output
+    assert "Traceback" not in run.output
+
+
+def test_ini_settings_and_the_options_that_override_them(toy_project):
+    toy_project.write(
+        """
+        [tool.pytest.ini_options]
+        gpu_smoke = true
+        gpu_device = "CPU"
+        gpu_frameworks = ["toy"]
+        gpu_stall = 30
+        gpu_timeout = 60.5
+        gpu_strict = true
+        gpu_report = "report.json"
+        """,
+        "pyproject.toml",
+    )
+    run = toy_project.pytest()
+    assert (run.status, run.report["device"], len(run.tests)) == (0, "cpu", 5)
+    assert toy_project.pytest("--gpu-frameworks=none").causes == ["nothing-checked"]
+
+
+def test_help_lists_a_conftests_options_too(project):
+    project.write("def pytest_addoption(parser): parser.addoption('--epochs')", "conftest.py")
+    run = project.pytest("--gpu-smoke", "--help")
+    assert "--epochs" in run.output
+    assert "--gpu-stall" in run.output

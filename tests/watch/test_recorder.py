@@ -1,0 +1,59 @@
+import importlib
+import importlib.util
+import sys
+
+import pytest
+from support.watching import record, training_causes
+
+from pytest_gpuenv.watch.recording import TRAINING
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    (tmp_path / "late.py").write_text("ready = True")
+    monkeypatch.syspath_prepend(str(tmp_path))
+    yield "late"
+    sys.modules.pop("late", None)
+
+
+def test_attaching_waits_for_the_users_import_and_leaves_no_trace(recorder, module):
+    seen = []
+    recorder.when_imported([module, "json"], lambda: seen.append(sys.modules[module].ready))
+    assert importlib.util.find_spec(module)
+    assert (seen, module in sys.modules) == ([], False)
+    imported = importlib.import_module(module)
+    assert seen == [True]
+    assert type(imported.__loader__).__name__ == type(imported.__spec__.loader).__name__
+    assert type(imported.__loader__).__name__ == "SourceFileLoader"
+
+
+def test_a_failure_to_attach_makes_every_later_test_inconclusive(recorder, module):
+    recorder.when_imported([module], lambda: sys.modules[module].moved)
+    importlib.import_module(module)
+    for _ in range(2):
+        recording = recorder.start()
+        recorder.step()
+        assert training_causes(recording) == ["not-observed"]
+
+
+def test_a_failure_to_watch_holds_for_one_test(recorder):
+    recording = recorder.start()
+    with recorder.guard(TRAINING):
+        raise KeyError("moved")
+    assert recording.unwatched == {TRAINING: "KeyError: 'moved'"}
+    assert recorder.start().unwatched == {}
+
+
+@pytest.mark.parametrize(
+    ("losses", "causes"),
+    [
+        ([3, 2, 1], []),
+        ([5, 9, 4, 6, 3, 6], []),
+        ([1, 1, 1], ["loss-not-falling"]),
+        ([1], ["not-observed"]),
+        ([*range(999, 500, -1), float("nan"), *range(500, 0, -1)], ["loss-not-finite"]),
+    ],
+)
+def test_the_course_of_the_loss(recorder, losses, causes):
+    recording = record(recorder, lambda: [recorder.declared_step(loss) for loss in losses])
+    assert training_causes(recording, loss_falls=True) == causes
