@@ -5,18 +5,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-from hypothesis import HealthCheck, settings
 from support.native import compile_library
 from support.project import Project
 
 from pytest_gpuenv.watch.recorder import Recorder
 
 SUPPORT = Path(__file__).with_name("support")
-
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
 
 
 def pytest_ignore_collect(collection_path):

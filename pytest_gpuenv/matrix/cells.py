@@ -72,9 +72,10 @@ def read_matrix(folder: Path) -> Matrix:
     return Matrix(folder, cells, reported)
 
 
-def name_and_version(framework: str) -> tuple[str, str]:
-    name, _, version = framework.partition("==")
-    return name.strip(), version.strip()
+def split_pin(pin: str) -> tuple[str, str, str]:
+    """The framework, the package and the version: "tensorflow", "tensorflow-gpu", "1.6.0"."""
+    package, _, version = map(str.strip, pin.partition("=="))
+    return re.sub(r"[-_](gpu|cpu)$", "", Requirement(pin).name.lower()), package, version
 
 
 def _check(where: str, framework: str, pip: list[str], cause: str | None) -> None:

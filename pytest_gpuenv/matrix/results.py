@@ -13,7 +13,7 @@ from ..compat.cudnn import release
 from ..findings.causes import catalogue
 from ..findings.report import write_json
 from ..stack.machine import Machine
-from .cells import Cell, name_and_version
+from .cells import Cell, split_pin
 from .files import read_json
 from .locks import Lock
 
@@ -25,6 +25,7 @@ class Result:
     date: str
     machine: dict[str, Any]
     framework: str
+    package: str
     version: str
     python: str
     cuda: str | None
@@ -41,9 +42,8 @@ class Result:
 
 
 def without_verdict(cell: Cell, lock: Lock, machine: Machine, summary: str) -> Result:
-    framework, version = name_and_version(cell.framework)
     today = datetime.datetime.now(datetime.timezone.utc).date().isoformat()
-    stack = framework, version, cell.python, cell.cuda, cell.cudnn
+    stack = *split_pin(cell.framework), cell.python, cell.cuda, cell.cudnn
     return Result(cell.id, lock.digest, today, _describe(machine), *stack, summary)
 
 

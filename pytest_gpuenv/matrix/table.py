@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 from rich.table import Table
 from rich.text import Text
 
-from .cells import Matrix, Reported, name_and_version
+from .cells import Matrix, Reported, split_pin
 from .results import Result, read_results
 
 _HEADINGS = ("Framework", "CUDA", "cuDNN", "Verdict", "Evidence", "Details")
@@ -24,6 +24,7 @@ LEGEND = (
 @dataclass(frozen=True)
 class Row:
     framework: str
+    package: str
     version: str
     cuda: str | None
     cudnn: str | None
@@ -39,7 +40,7 @@ class Row:
             verdict = "known good" if "gpu" in self.evidence else "expected to work"
         else:
             verdict = f"{self.verdict}: {self.cause}" if self.cause else self.verdict
-        stack = [f"{self.framework} {self.version}", self.cuda or "-", self.cudnn or "-"]
+        stack = [f"{self.package} {self.version}", self.cuda or "-", self.cudnn or "-"]
         return [*stack, verdict, ", ".join(self.evidence) or "-", self.details]
 
 
@@ -76,9 +77,8 @@ def as_json(rows: list[Row]) -> dict[str, Any]:
 
 
 def _reported_row(report: Reported) -> Row:
-    framework, version = name_and_version(report.framework)
     details = f"Reported on a {report.gpu}; not run here." if report.gpu else "Not run here."
-    stack = framework, version, report.cuda, report.cudnn
+    stack = *split_pin(report.framework), report.cuda, report.cudnn
     return Row(*stack, report.verdict, ["reported"], [report.source], report.cause, details)
 
 
@@ -89,7 +89,7 @@ def _result_row(result: Result) -> Row:
     elif result.evidence:
         details += f" Decided by {result.decided_by}; not run on a GPU."
     source = f"results/{result.cell}/{result.machine['id']}.json"
-    stack = result.framework, result.version, result.cuda, result.cudnn
+    stack = result.framework, result.package, result.version, result.cuda, result.cudnn
     return Row(*stack, result.verdict, result.evidence, [source], result.cause, details)
 
 

@@ -1,8 +1,7 @@
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from support.seeded import given, st
 
 from pytest_gpuenv.matrix.cells import read_matrix
 from pytest_gpuenv.matrix.files import MatrixError

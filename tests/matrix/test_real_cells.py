@@ -69,7 +69,6 @@ def test_the_adapter_on_the_releases_between_oldest_and_newest(run_cell, tmp_pat
     local = LocalCell(chosen, read_lock(matrix.folder, chosen), default_cache())
     python, extra = local.prefix / "bin" / "python", tmp_path / "extra"
     install = [uv.find_uv_bin(), "pip", "install", "--python", python, "--target", extra]
-    subprocess.run([*install, "hypothesis"], check=True)
     if more:
         subprocess.run([*install, "--no-deps", "pyyaml", "scipy<1.6", *more], check=True)
     env = {**local.environment(extra), "CUDA_VISIBLE_DEVICES": ""}

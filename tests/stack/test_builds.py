@@ -3,8 +3,7 @@
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from support.seeded import given, st
 
 from pytest_gpuenv.frameworks.tensorflow.adapter import TensorFlow
 from pytest_gpuenv.stack.builds import read_tensorflow, read_torch

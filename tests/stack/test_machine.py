@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from support.seeded import given, st
 
 from pytest_gpuenv.diagnose.machine import machine_findings
 from pytest_gpuenv.stack import probe

@@ -1,8 +1,7 @@
 import faulthandler
 import io
 
-from hypothesis import given
-from hypothesis import strategies as st
+from support.seeded import given, st
 
 from pytest_gpuenv.findings.frames import Frame
 from pytest_gpuenv.supervise.channel import messages

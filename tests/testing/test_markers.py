@@ -4,9 +4,8 @@ import json
 
 import jsonschema
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support.project import PACKAGE, SMOKE
+from support.seeded import given, st
 
 from pytest_gpuenv.testing.markers import parse_size
 

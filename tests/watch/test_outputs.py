@@ -2,8 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from support.seeded import given, st
 
 from pytest_gpuenv.watch.outputs import judge_metrics
 
