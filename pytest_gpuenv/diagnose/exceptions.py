@@ -5,6 +5,7 @@ from typing import Iterator, Optional
 
 from ..findings.finding import Finding
 from ..findings.frames import stack_of_traceback, user_location
+from .faults import crash_finding
 
 _LONGEST_MESSAGE = 300
 _CAUSES = (
@@ -29,14 +30,17 @@ _STICKY = re.compile(
 
 def exception_finding(error: BaseException, message: Optional[str] = None) -> Finding:
     """`message` says what failed; the exception then becomes the evidence."""
+    stack = stack_of_traceback(error.__traceback__)
+    if isinstance(error, SystemExit):
+        code = error.code
+        return crash_finding(code if isinstance(code, int) else int(code is not None), stack)
     cause, said = "exception", summarise(error)
     for line in _lines(error):
         known = next((name for name, pattern in _CAUSES if re.search(pattern, line)), None)
         if known:
             cause, said = known, line[:_LONGEST_MESSAGE]
             break
-    location = user_location(stack_of_traceback(error.__traceback__))
-    return Finding(cause, message or said, [said] if message else [], location)
+    return Finding(cause, message or said, [said] if message else [], user_location(stack))
 
 
 def poisons_cuda(error: BaseException) -> bool:

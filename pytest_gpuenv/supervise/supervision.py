@@ -33,9 +33,9 @@ class Limits(NamedTuple):
 class FaultError(Exception):
     """The child died, or must be stopped."""
 
-    def __init__(self, finding: Finding, stack: Stack = (), status: Optional[int] = None) -> None:
+    def __init__(self, finding: Finding) -> None:
         super().__init__(finding.message)
-        self.finding, self.stack, self.status = finding, stack, status
+        self.finding = finding
 
 
 class Supervision:
@@ -44,6 +44,7 @@ class Supervision:
         self._notify = notify
         self._progress: Optional[Progress] = None
         self._stacks = process.folder / stacks.FILE_NAME
+        self._dumps_read = 0
         self.begin(limits)
 
     def begin(self, limits: Limits) -> None:
@@ -52,7 +53,10 @@ class Supervision:
         self._deadline = time.monotonic() + limits.timeout
         self._tighter: Optional[Tuple[float, Limits]] = None
         self._notified = False
-        self._dumps_read = self._stacks.stat().st_size if self._stacks.exists() else 0
+
+    def forget_dumps(self) -> None:
+        """Call it while the child is idle, so that an old stack explains no new death."""
+        self._new_dump()
 
     def tighten(self, seconds: float, grace: float, setting: str) -> None:
         """Add a second limit on the whole time, counted from now, until `loosen`."""
@@ -71,8 +75,7 @@ class Supervision:
             if message is None:
                 self._check_limits()
             elif message["kind"] == "exited":
-                stack = self._new_dump()
-                raise FaultError(crash_finding(message["status"], stack), stack, message["status"])
+                raise FaultError(crash_finding(message["status"], self._new_dump()))
             elif message["kind"] == "spawned":
                 self._progress = Progress(Tree(message["pid"]))
             elif message["kind"] != "beat":
@@ -92,7 +95,7 @@ class Supervision:
         if time.monotonic() >= deadline:
             snapshot = self._last_snapshot(progress, self._main_stack(progress))
             finding = timeout_finding(snapshot, limits.timeout, limits.timeout_setting)
-            raise FaultError(finding, snapshot.stack)
+            raise FaultError(finding)
         if progress.silence >= limits.stall:
             self._stop_unless_at_long_work(progress)
         elif progress.silence >= _EXPLAIN_AFTER_SECONDS:
@@ -109,7 +112,7 @@ class Supervision:
         work = progress.long_work(stack)
         if work is None:
             finding = stall_finding(self._last_snapshot(progress, stack), self._limits.stall)
-            raise FaultError(finding, stack)
+            raise FaultError(finding)
         self._notify_once(f"{work}; waiting for it")
         progress.advance()
 

@@ -14,7 +14,7 @@ from ..watch.placement import judge_placement
 from ..watch.recorder import Recorder
 from ..watch.recording import Recording
 from ..watch.training import judge_training
-from . import outcomes
+from . import outcomes, private
 from .adapters import find_adapters
 from .hardware import Hardware
 from .ledger import Ledger
@@ -57,8 +57,7 @@ class Checker(OnePerRun):
         """Runs after the test's body, and only if that raised nothing."""
         __tracebackhide__ = True
         recording = self._stop_recording(item)
-        # unittest keeps a test's failure to itself until the report is made.
-        if recording and not getattr(item, "_excinfo", None):
+        if recording and not private.has_unittest_failure(item):
             outcomes.conclude(item, self._judge(item, recording))
 
     @pytest.hookimpl(hookwrapper=True)

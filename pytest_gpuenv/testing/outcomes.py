@@ -5,6 +5,7 @@ from typing import Any, Dict, List, NoReturn, Sequence
 import pytest
 
 from ..findings.finding import Finding, errors, gravest_first, render
+from . import private
 
 _PENDING = pytest.StashKey[Dict[str, Any]]()
 
@@ -41,11 +42,9 @@ def attach_remarks(item: pytest.Item, report: pytest.TestReport) -> None:
 
 def headline(report: pytest.TestReport, findings: Sequence[Finding]) -> None:
     """Let summaries and JUnit show the finding and the user's line, not where we raised it."""
-    crash = getattr(report.longrepr, "reprcrash", None)
-    if crash:
-        first = gravest_first(findings)[0]
-        crash.message = f"{first.cause}: {first.message}"
-        crash.path, crash.lineno = first.location or (report.location[0], _line_of(report))
+    first = gravest_first(findings)[0]
+    file, line = first.location or (report.location[0], _line_of(report))
+    private.set_crash_line(report, file, line, f"{first.cause}: {first.message}")
 
 
 def skip_at_test(report: pytest.TestReport, reason: str) -> None:

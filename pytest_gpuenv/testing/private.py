@@ -1,4 +1,4 @@
-"""Every private name of pytest and its plugins that supervision uses."""
+"""Every private name of pytest and its plugins that we use."""
 
 import itertools
 import sys
@@ -10,6 +10,21 @@ from typing import Any, List, Tuple
 import pytest
 
 _CAPTURE_TAIL = 64 * 1024
+
+
+def set_crash_line(report: pytest.TestReport, file: str, line: int, message: str) -> None:
+    """pytest 7 gives a failure without a traceback none to edit."""
+    from _pytest._code.code import ExceptionChainRepr, ReprFileLocation
+
+    if isinstance(report.longrepr, ExceptionChainRepr):
+        traceback, _, _ = report.longrepr.chain[-1]
+        crash = ReprFileLocation(file, line, message)
+        report.longrepr = ExceptionChainRepr([(traceback, crash, None)])
+
+
+def has_unittest_failure(item: pytest.Item) -> bool:
+    """unittest keeps a test's failure to itself until the report is made."""
+    return bool(getattr(item, "_excinfo", None))
 
 
 def capture_into(folder: Path) -> None:

@@ -36,7 +36,8 @@ def test_a_slow_import_of_a_library_is_waited_for(project):
     project.write(
         "import heavy, pytest\n@pytest.mark.smoke_train(min_steps=0)\ndef test_it(): pass"
     )
-    run = project.smoke("--gpu-stall=2", "-o", "pythonpath=lib/site-packages")
+    project.write("[pytest]\npythonpath = lib/site-packages", "pytest.ini")
+    run = project.smoke("--gpu-stall=2")
     assert run.outcomes == {"test_it": "passed"}
     assert "gpuenv: importing a library; waiting for it" in run.output
 

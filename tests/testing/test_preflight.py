@@ -45,7 +45,8 @@ def test_the_checks_end_before_the_tests_start(toy_project):
 def test_a_framework_that_only_a_library_imports_is_not_checked(toy_project):
     toy_project.write("import tensorflow", "lib/site-packages/logger.py")
     toy_project.write("import logger, toy")
-    run = toy_project.pytest(*ON_CPU, "--collect-only", "-q", "-o", "pythonpath=lib/site-packages")
+    toy_project.write("[pytest]\npythonpath = lib/site-packages", "pytest.ini")
+    run = toy_project.pytest(*ON_CPU, "--collect-only", "-q")
     assert "gpuenv/toy::stack" in run.output
     assert "gpuenv/tensorflow" not in run.output
 

@@ -60,7 +60,7 @@ def test_the_supervisor_imports_no_framework(project):
     supervisor = project.start("--gpu-smoke", "--gpu-device=cpu", "-p", "spy", "-k", "stack")
     assert project.finish(supervisor).status == 0
     modules = (project.folder / f"modules-{supervisor.pid}").read_text().split()
-    assert "pytest_gpuenv.testing.supervisor" in modules
+    assert "pytest_gpuenv.testing.supervisor.session" in modules
     assert not {"tensorflow", "torch", "keras", "jax", "numpy"} & set(modules)
 
 

@@ -9,6 +9,7 @@ from ...findings.finding import Finding, render
 from ...supervise.channel import Message
 from ...supervise.supervision import FaultError
 from .. import wire
+from ..outcomes import findings_of
 from .connection import Connection
 from .standins import Sections
 
@@ -47,7 +48,9 @@ class Collection:
     def _note(self, message: Message) -> None:
         kind = message["kind"]
         if kind == "collect_report":
-            self.reports.append(wire.report_from_json(self._config, message["report"]))
+            report = wire.report_from_json(self._config, message["report"])
+            exited = any(finding.cause == "crashed" for finding in findings_of(report))  # pytest 7
+            (self.faults if exited else self.reports).append(report)
         elif kind == "warning":
             self.warnings.append(message)
         elif kind == "conftest_failed":

@@ -6,9 +6,7 @@ from typing import Any, Dict, Iterator, Optional
 
 import pytest
 
-from ...diagnose.faults import crash_finding
-from ...findings.finding import render
-from ...findings.frames import Frame
+from ...findings.finding import Finding, render
 from ...supervise.channel import Message
 from ...supervise.process import Process
 from ...supervise.supervision import FaultError, Limits, Supervision
@@ -39,6 +37,7 @@ class Connection:
 
     def run(self, limits: Limits, index: int, following: Optional[int]) -> None:
         self._supervision.begin(limits)
+        self._supervision.forget_dumps()
         self._idle = False
         self._process.send("run", index=index, next=following)
 
@@ -86,8 +85,7 @@ class Connection:
         elif kind == "limit_lifted":
             self._supervision.loosen()
         elif kind == "exit_called":
-            stack = [Frame(*frame) for frame in message["stack"]]
-            raise FaultError(crash_finding(message["status"], stack), stack)
+            raise FaultError(Finding.from_json(message["finding"]))
         elif kind == "stop":
             self._idle = True  # It is finishing its session by itself.
             pytest.exit(message["reason"], message["status"])

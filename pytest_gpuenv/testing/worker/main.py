@@ -7,7 +7,6 @@ from typing import Any, Dict, Generator, List, NoReturn, Optional
 import pytest
 
 from ...diagnose.exceptions import exception_finding
-from ...findings.frames import stack_of_traceback
 from ...supervise.channel import Message
 from ...supervise.child import Child
 from .. import private
@@ -79,9 +78,9 @@ class Worker:
 
 def _report_exit(child: Child, request: SystemExit) -> NoReturn:
     """A module called `sys.exit` while it was imported, which pytest does not survive."""
-    status = request.code if isinstance(request.code, int) else int(request.code is not None)
-    child.send("exit_called", status=status, stack=stack_of_traceback(request.__traceback__))
-    os._exit(status)
+    sys.stdout.flush()
+    child.send("exit_called", finding=exception_finding(request).to_json())
+    os._exit(1)
 
 
 def main() -> None:
