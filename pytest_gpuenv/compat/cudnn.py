@@ -1,10 +1,10 @@
 """Which cuDNN a TensorFlow build can use. Its loader takes any file with the right name."""
 
-import re
 from typing import Dict, Optional, Tuple
 
 from ..stack.builds import Build
 from ..stack.libraries import Library
+from .versions import release
 
 # These wheels carry only cuDNN's major version in a header; the rest is from their machine code.
 _COMPILED_WITH: Dict[Tuple[int, ...], str] = {
@@ -15,11 +15,6 @@ _COMPILED_WITH: Dict[Tuple[int, ...], str] = {
 }
 # The last release known to refuse a newer minor version: github.com/keras-team/keras/issues/9567
 _LAST_WITH_EXACT_MINOR = (1, 6)
-
-
-def release(version: Optional[str]) -> Tuple[int, ...]:
-    """The major and minor numbers of a version, as far as it has them."""
-    return tuple(int(number) for number in re.findall("[0-9]+", version or "")[:2])
 
 
 def compiled_cudnn(build: Build) -> Optional[str]:

@@ -12,6 +12,9 @@ _COMPILER = re.compile(
     r"/torch/_dynamo/convert_frame\.py:|/torch/utils/cpp_extension\.py:"
     r"|/torch/_inductor/(compile_fx|codecache|async_compile)\.py:|/triton/compiler/"
     r"|:backend_compile|:func_graph_from_py_func$|/pytest_gpuenv/.*:first_run$"
+    # Where CUDA compiles PTX for a card that the build has no code for:
+    r"|/python/client/session\.py:__init__$|/eager/context\.py:ensure_initialized$"
+    r"|/pytest_gpuenv/testing/builtin\.py:runtest$"
 )
 _INPUT_WAIT = re.compile(
     r"/torch/utils/data/dataloader\.py:_next_data$|:iterator_get_next"

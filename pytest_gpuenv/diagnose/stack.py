@@ -3,7 +3,8 @@
 import os
 from typing import List, Optional, Sequence
 
-from ..compat.cudnn import broken_rule, compiled_cudnn, release
+from ..compat.cudnn import broken_rule, compiled_cudnn
+from ..compat.versions import release
 from ..findings.finding import Finding
 from ..stack.builds import Build
 from ..stack.libraries import Library, other_versions

@@ -59,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--table", action="store_true", help="run nothing; make the table from stored results")
     add("--lock", action="store_true", help="run nothing; write the cells' locks anew")
     add("--format", choices=["text", "markdown", "json"], default="text", help="of the table")
-    add("--backend", choices=["local"], default="local", help="where cells are built")
+    add("--backend", choices=["auto", "local"], help="either builds cells in local folders")
     add("--folder", type=Path, default="matrix", help="holds cells.toml (default: matrix)")
     add(
         "--cache",

@@ -50,8 +50,8 @@ def _importance(error: jsonschema.ValidationError) -> tuple[bool, bool]:
 
 
 def _explain(error: jsonschema.ValidationError) -> str:
-    if list(error.absolute_path) == ["format"]:
-        return f"this release reads format 1, not {error.instance!r}; upgrade pytest-gpuenv."
+    if list(error.absolute_path) == ["format"] and type(error.instance) is int:
+        return f"this release reads format 1, not {error.instance}; upgrade pytest-gpuenv."
     if error.validator_value == "string" and type(error.instance) in (int, float):
         return "write it in quotes; as a bare number, 2.10 would be read as 2.1."
     if error.validator == "pattern" and isinstance(error.schema, dict):

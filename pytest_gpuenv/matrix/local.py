@@ -95,6 +95,7 @@ class LocalCell:
             **kept,
             "PATH": f"{self.prefix / 'bin'}:{os.environ.get('PATH', os.defpath)}",
             "LD_LIBRARY_PATH": ":".join([str(self.prefix / "lib"), *driver]),
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # NVML's order, by which the result names the card
             "PYTHONPATH": str(python_path),
             "PYTHONNOUSERSITE": "1",
         }

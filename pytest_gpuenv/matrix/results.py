@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..compat.cudnn import release
+from ..compat.versions import release
 from ..findings.causes import catalogue
 from ..findings.report import write_json
 from ..stack.machine import Machine
@@ -75,13 +75,21 @@ def _doubt(result: Result, outcome: str) -> str | None:
         if library["path"] and not library["path"].startswith("<cell>/"):
             return f"{library['name']} came from the host, not from the cell."
     for finding in result.findings:
-        if catalogue()[finding["cause"]].group == "Machine":
-            return f"This machine cannot run it. {finding['message']}"
+        if _is_the_machines_fault(finding):
+            return f"This machine could not run it. {finding['message']}"
     if outcome == "inconclusive":
         return "The smoke suite was inconclusive."
     if result.device == "cpu" and not result.libraries and not result.findings:
         return "The wheel names no CUDA library that could be tried."
     return None
+
+
+def _is_the_machines_fault(finding: dict[str, Any]) -> bool:
+    """Or may be: a shared or slow machine runs out of memory and time with any cell."""
+    if finding["cause"] == "crashed":
+        return "SIGKILL" in finding["message"]
+    group = catalogue()[finding["cause"]].group
+    return group in ("Machine", "Stalls") or finding["cause"] == "out-of-memory"
 
 
 def _decide(result: Result, on_gpu: bool) -> Result:
@@ -94,10 +102,12 @@ def _decide(result: Result, on_gpu: bool) -> Result:
         summary = f"{len(result.libraries)} libraries load, and the smoke suite passes on {where}."
         decided_by = "smoke suite" if on_gpu else "load"
         return dataclasses.replace(result, verdict="works", decided_by=decided_by, summary=summary)
-    if fault not in of_stack or on_gpu:
+    if on_gpu:
         decided_by = "smoke suite"
+    elif fault in of_stack and any(library["error"] for library in result.libraries):
+        decided_by = "load"
     else:
-        decided_by = "load" if any(lib["error"] for lib in result.libraries) else "version rule"
+        decided_by = "version rule" if fault["cause"] == "cudnn-version-mismatch" else "smoke suite"
     return dataclasses.replace(
         result,
         verdict="fails",

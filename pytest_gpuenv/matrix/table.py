@@ -84,10 +84,10 @@ def _reported_row(report: Reported) -> Row:
 
 def _result_row(result: Result) -> Row:
     details = result.summary
-    if "gpu" in result.evidence:
-        details += " On {gpu}, capability {capability}, driver {driver}.".format(**result.machine)
-    elif result.evidence:
-        details += f" Decided by {result.decided_by}; not run on a GPU."
+    if result.decided_by:
+        card = "on {gpu}, capability {capability}, driver {driver}".format(**result.machine)
+        where = card if result.device == "real" else "not run on a GPU"
+        details += f" Decided by {result.decided_by}; {where}."
     source = f"results/{result.cell}/{result.machine['id']}.json"
     stack = result.framework, result.package, result.version, result.cuda, result.cudnn
     return Row(*stack, result.verdict, result.evidence, [source], result.cause, details)

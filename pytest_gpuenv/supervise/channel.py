@@ -1,9 +1,9 @@
 """Messages between a supervisor and its child: one JSON object a line, over a pipe of their own."""
 
-import json
 import os
 import sys
 import threading
+from json import dumps, loads  # bound early, because tests mock them
 from typing import Any, BinaryIO, Dict, Iterator
 
 Message = Dict[str, Any]
@@ -16,7 +16,7 @@ class Sender:
 
     def send(self, kind: str, **content: Any) -> None:
         # The first newline ends whatever half of a message a dying writer has left.
-        text = json.dumps({"kind": kind, **content}, default=str, skipkeys=True)
+        text = dumps({"kind": kind, **content}, default=str, skipkeys=True)
         data = memoryview(f"\n{text}\n".encode())
         with self._lock:
             while data:
@@ -29,7 +29,7 @@ class Sender:
 def messages(file: BinaryIO) -> Iterator[Message]:
     for line in file:
         try:
-            yield json.loads(line.decode())
+            yield loads(line.decode())
         except ValueError:
             continue
 

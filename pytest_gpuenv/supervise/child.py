@@ -5,8 +5,9 @@ import faulthandler
 import os
 import sys
 import threading
-import time
+from os import getpid  # bound early, like `sleep`, because tests mock them
 from pathlib import Path
+from time import sleep
 from typing import Any, Callable, Dict, Iterator, List
 
 from ..findings.frames import Frame, stack_of
@@ -25,10 +26,10 @@ class Child:
         self._sender = Sender(descriptor_for(events))
         self._commands = os.fdopen(descriptor_for(commands), "rb")
         self._stacks = (self.folder / stacks.FILE_NAME).open("ab", buffering=0)
-        self._pid = os.getpid()
+        self._pid = getpid()
 
     def send(self, kind: str, **content: Any) -> None:
-        if os.getpid() != self._pid:  # A fork that strayed back into our code must not speak.
+        if getpid() != self._pid:  # A fork that strayed back into our code must not speak.
             os._exit(0)
         self._sender.send(kind, **content)
 
@@ -51,14 +52,13 @@ class Child:
         exit_now = os._exit
 
         def _exit(status: int) -> None:
-            if os.getpid() == self._pid:
+            if getpid() == self._pid:
                 faulthandler.dump_traceback(self._stacks, all_threads=False)
             exit_now(status)
 
         os._exit = _exit  # type: ignore[assignment]
 
-    def _beat(self, progress: Callable[[], int], sleep: Any = time.sleep) -> None:
-        """`sleep` is bound early, because tests replace `time.sleep`."""
+    def _beat(self, progress: Callable[[], int]) -> None:
         before = None
         with contextlib.suppress(OSError):  # The supervisor is gone.
             while True:

@@ -70,6 +70,7 @@ class Supervision:
         """The next message that is not about supervision itself. Raises FaultError."""
         if self._progress:
             self._progress.advance()
+        self._check_limits()  # also for a child that never stops talking
         while True:
             message = self._process.receive(_POLL_SECONDS)
             if message is None:

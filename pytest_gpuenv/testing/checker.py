@@ -1,5 +1,6 @@
 """Watches and judges marked tests, in the process that runs them."""
 
+import contextlib
 import inspect
 import os
 from typing import Any, Generator, List, Optional
@@ -13,7 +14,7 @@ from ..frameworks.adapter import Adapter
 from ..watch.placement import judge_placement
 from ..watch.recorder import Recorder
 from ..watch.recording import Recording
-from ..watch.training import judge_training
+from ..watch.training import judge_training, not_finite
 from . import outcomes, private
 from .adapters import find_adapters
 from .hardware import Hardware
@@ -60,6 +61,12 @@ class Checker(OnePerRun):
         if recording and not private.has_unittest_failure(item):
             outcomes.conclude(item, self._judge(item, recording))
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        """A recording is left only by a test that raised, perhaps with a GPU that still does."""
+        with contextlib.suppress(Exception):
+            self._stop_recording(item)
+
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: "pytest.CallInfo[None]"
@@ -68,9 +75,7 @@ class Checker(OnePerRun):
         if WANTED not in item.stash:
             return
         recording = self.recorder.recording
-        if call.when != "setup" or call.excinfo:
-            self._stop_recording(item)
-        elif recording and not recording.steps:
+        if call.when == "setup" and recording and not recording.steps:
             self.recorder.start()  # What fixtures compute counts only if they train.
         if call.excinfo:
             self._explain(item, report, call.excinfo.value)
@@ -117,12 +122,22 @@ class Checker(OnePerRun):
             outcomes.headline(report, error.findings)
             outcomes.remark(item, error.findings)
         elif report.failed:
-            finding = exception_finding(error)
-            outcomes.remark(item, [finding])
-            if finding.cause != "exception" and hasattr(report.longrepr, "addsection"):
-                report.longrepr.addsection("gpuenv", render([finding]))  # type: ignore[union-attr]
+            findings = [exception_finding(error), *self._divergence()]
+            outcomes.remark(item, findings)
+            news = [finding for finding in findings if finding.cause != "exception"]
+            if news and hasattr(report.longrepr, "addsection"):
+                report.longrepr.addsection("gpuenv", render(news))  # type: ignore[union-attr]
         elif isinstance(error, pytest.skip.Exception) and str(error).startswith("inconclusive"):
             outcomes.skip_at_test(report, str(error))
+
+    def _divergence(self) -> List[Finding]:
+        """A loss that is not finite is often why a test raised later."""
+        recording = self.recorder.recording
+        with contextlib.suppress(Exception):
+            if recording:
+                recording.read_losses()
+                return list(not_finite(recording))[:1]
+        return []
 
 
 def _definition(item: pytest.Item) -> Optional[Location]:

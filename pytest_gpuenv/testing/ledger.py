@@ -10,10 +10,11 @@ from ..findings.report import make_report, write_json
 from .entry import Entry
 from .hardware import Hardware
 from .outcomes import facts_of, findings_of
-from .settings import settings_of
+from .settings import only_looks, settings_of
 from .shared import OnePerRun
 from .summary import Summary, write_summary
 
+_NO_FAILURE = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 _BROKEN = (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
 
 
@@ -24,9 +25,10 @@ class Ledger(OnePerRun):
         self.frameworks: Dict[str, Any] = {}
         #: Why no built-in check could run; it counts only if no test did either.
         self.no_framework: Optional[Finding] = None
+        #: Those that belong to no test.
+        self.run_findings: List[Finding] = []
         self._settings = settings_of(config)
         self._entries: Dict[str, Entry] = {}
-        self._run_findings: List[Finding] = []
         self._interrupted = False
         self._device = self._settings.device if self._settings.smoke else None
 
@@ -52,10 +54,10 @@ class Ledger(OnePerRun):
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if hasattr(self.config, "workerinput") or self.config.option.collectonly:
+        if hasattr(self.config, "workerinput") or only_looks(self.config):
             return
-        self._run_findings = list(self._judge_run(session.exitstatus))
-        if errors(self._run_findings):
+        self.run_findings += self._judge_run(session.exitstatus)
+        if errors(self.run_findings) and session.exitstatus in _NO_FAILURE:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self._settings.report:
             try:
@@ -64,9 +66,9 @@ class Ledger(OnePerRun):
                 pytest.exit(f"--gpu-report cannot be written: {error}", pytest.ExitCode.USAGE_ERROR)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._device and not self.config.option.collectonly:
+        if self._device and not only_looks(self.config):
             entries = list(self._entries.values())
-            summary = Summary(self._device_text(), entries, self._run_findings, self.not_run)
+            summary = Summary(self._device_text(), entries, self.run_findings, self.not_run)
             write_summary(terminalreporter, summary)
 
     def _device_text(self) -> str:
@@ -105,7 +107,7 @@ class Ledger(OnePerRun):
 
     def _report(self) -> Dict[str, Any]:
         entries = self._entries.values()
-        findings = [*(f for entry in entries for f in entry.findings), *self._run_findings]
+        findings = [*(f for entry in entries for f in entry.findings), *self.run_findings]
         machine = Hardware.of(self.config).machine
         gpus = [
             {"name": gpu.name, "capability": gpu.capability, "memory": gpu.memory}

@@ -38,6 +38,11 @@ def settings_of(config: pytest.Config) -> Settings:
     return config.stash[_SETTINGS]
 
 
+def only_looks(config: pytest.Config) -> bool:
+    """Whether pytest was asked to run no test's body."""
+    return any(config.getoption(name, False) for name in ("collectonly", "setuponly", "setupplan"))
+
+
 def _given(config: pytest.Config, name: str) -> Tuple[Any, str]:
     """A setting's value, or None, and what to call it in an error."""
     for options in config.option, config.known_args_namespace:

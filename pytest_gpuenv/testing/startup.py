@@ -1,6 +1,7 @@
 """Gives a pytest process its role: plain, supervisor, or supervised worker."""
 
 import os
+import re
 from typing import List
 
 import pytest
@@ -19,6 +20,7 @@ def before_conftests(config: pytest.Config, parser: pytest.Parser, args: List[st
     if settings.device == "cpu":
         _hide_gpus(config)
     if settings.smoke:
+        config.pluginmanager.set_blocked("faulthandler")  # Its timer is for the worker's tests.
         ignore_conftests(config, parser, args)
 
 
@@ -26,8 +28,19 @@ def ignore_conftests(config: pytest.Config, parser: pytest.Parser, args: List[st
     """A conftest may import a framework, or hang. The worker loads it, and checks its options."""
     config.known_args_namespace.noconftest = True
     _, unknown = parser.parse_known_and_unknown_args(args)
-    args[:] = [argument for argument in args if argument not in unknown]
+    args[:] = _without(args, unknown)
     private.accept_unknown_ini_keys(config, parser)
+
+
+def _without(args: List[str], unknown: List[str]) -> List[str]:
+    """Drop unknown options and the words after them: their values, or paths for the worker."""
+    kept, dropping = [], False
+    for argument in args:
+        if re.match(r"-[^\d.]", argument):
+            dropping = argument in unknown
+        if not dropping:
+            kept.append(argument)
+    return kept
 
 
 def configure(config: pytest.Config) -> None:

@@ -36,11 +36,17 @@ class LossHistory:
         for loss in unread:
             self._keep(loss._replace(value=float(loss.value)))
 
+    def forget_after(self, step: int) -> None:
+        while self.last and self.last[-1].step > step:
+            self.last.pop()
+            self.count -= 1
+        del self.first[self.count :]
+
     def trend(self) -> Optional[Tuple[float, float]]:
         """The mean of the first few values and of the last few, since batches differ."""
-        if self.count < 2:
+        if min(len(self.first), len(self.last)) < 2:
             return None
-        size = max(1, min(_WINDOW, self.count // 3))
+        size = min(len(self.first), len(self.last), self.count // 2)
         start, end = self.first[:size], list(self.last)[-size:]
         return sum(loss.value for loss in start) / size, sum(loss.value for loss in end) / size
 

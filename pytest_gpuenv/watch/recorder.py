@@ -2,9 +2,9 @@
 
 import contextlib
 import functools
-from typing import Any, Callable, Dict, Iterable, Iterator, Optional
+from typing import Any, Callable, Dict, Hashable, Iterable, Iterator, Optional
 
-from ..diagnose.exceptions import summarise
+from ..diagnose.exceptions import poisons_cuda, summarise
 from ..findings.frames import caller_location
 from .imports import ImportHooks
 from .losses import Loss
@@ -32,13 +32,15 @@ class Recorder:
 
     def stop(self) -> None:
         recording = self.recording
-        if recording:
+        if recording is None:
+            return
+        try:
             with self.guard(TRAINING):
-                recording.seen_losses.read()
-                recording.declared_losses.read()
+                recording.read_losses()
                 recording.weights.check()
+        finally:
             recording.weights.release()
-        self.recording = None
+            self.recording = None
 
     def close(self) -> None:
         self._undo.close()
@@ -79,6 +81,8 @@ class Recorder:
         try:
             yield
         except Exception as error:
+            if poisons_cuda(error):  # An earlier kernel's fault, which any wait would have met.
+                raise
             if self.recording:
                 for aspect in aspects:
                     self.recording.unwatched.setdefault(aspect, summarise(error))
@@ -117,16 +121,32 @@ class Recorder:
             step = self.recording.optimizer_steps + 1
             self.recording.seen_losses.add(Loss(value, step, caller_location()))
 
-    def before_step(self, optimizer: Any, weights: Callable[[], Iterable[Weight]]) -> None:
-        if self.recording and not self.recording.weights.knows(optimizer):
-            self.recording.weights.add(optimizer, weights())
+    def epoch_loss(self, value: float) -> None:
+        """The mean over an epoch, which shows a trend better than its batches do."""
+        if self.recording:
+            step = self.recording.optimizer_steps
+            self.recording.epoch_losses.add(Loss(value, step, caller_location()))
 
-    def step(self, count: int = 1) -> None:
+    def before_step(
+        self, optimizer: Any, weights: Callable[[], Iterable[Weight]], version: Hashable = None
+    ) -> None:
+        """`weights` is called once for each optimizer, and again whenever `version` is new."""
+        if self.recording:
+            self.recording.weights.add(optimizer, version, weights)
+
+    def skipped_step(self) -> None:
+        """A loss scaler left a step out, because its gradients were not finite."""
+        if self.recording:
+            self.recording.skipped_steps += 1
+
+    def step(self, count: int = 1, uncounted: bool = False) -> None:
+        """`uncounted` says that a loop in a graph may have made more steps than `count`."""
         self.progress += 1
         recording = self.recording
         if recording and count > 0:
             before = recording.optimizer_steps
             recording.optimizer_steps += count
+            recording.steps_uncounted |= uncounted
             if not before:
                 recording.step_location = caller_location()
             doubled = recording.optimizer_steps.bit_length() > before.bit_length()

@@ -14,9 +14,12 @@ TRAINING, PLACEMENT = "training", "placement"
 class Recording:
     def __init__(self, unwatched: Dict[str, str]) -> None:
         self.optimizer_steps = 0
+        self.steps_uncounted = False
+        self.skipped_steps = 0
         self.step_location: Optional[Location] = None
         self.gradients_seen = False
         self.seen_losses = LossHistory()
+        self.epoch_losses = LossHistory()
         self.declared_steps = 0  # by smoke.step()
         self.declared_losses = LossHistory()
         self.weights = WeightHistory()
@@ -32,6 +35,12 @@ class Recording:
     def losses(self) -> LossHistory:
         declared = self.declared_losses
         return declared if declared.count or declared.not_finite else self.seen_losses
+
+    def read_losses(self) -> None:
+        for history in self.seen_losses, self.epoch_losses, self.declared_losses:
+            history.read()
+        if self.optimizer_steps:  # A later backward pass, as for a saliency map, trains nothing.
+            self.seen_losses.forget_after(self.optimizer_steps)
 
     def operations_by_device(self) -> Counter[str]:
         totals: Counter[str] = collections.Counter()

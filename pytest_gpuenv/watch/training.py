@@ -9,7 +9,7 @@ _DECLARE_STEPS = "Call smoke.step(loss) after each update."
 
 
 def judge_training(recording: Recording, min_steps: int, loss_falls: bool) -> List[Finding]:
-    diverged = list(_not_finite(recording))
+    diverged = list(not_finite(recording))
     if diverged:
         return diverged[:1]
     if TRAINING in recording.unwatched and not recording.declared_steps:
@@ -24,7 +24,7 @@ def judge_training(recording: Recording, min_steps: int, loss_falls: bool) -> Li
     return [*_loss_course(recording, loss_falls), *_unseen_weights(recording)]
 
 
-def _not_finite(recording: Recording) -> Iterator[Finding]:
+def not_finite(recording: Recording) -> Iterator[Finding]:
     loss, before = recording.losses.not_finite, recording.losses.before_not_finite
     if loss:
         evidence = f"the loss before it was {before.value:.6g}" if before else "it was never finite"
@@ -37,15 +37,23 @@ def _not_finite(recording: Recording) -> Iterator[Finding]:
 
 
 def _too_few_steps(recording: Recording, min_steps: int) -> Finding:
-    if recording.gradients_seen and not recording.steps:
+    if recording.steps_uncounted:
+        message = "The optimizer runs in a loop of the graph, where its steps cannot be counted."
+        return not_observed(message, fix="Use min_steps=1.")
+    if recording.gradients_seen and not (recording.steps or recording.skipped_steps):
         message = "Gradients were computed, and no known optimizer applied them."
         fix = f"If the weights are updated by hand: {_DECLARE_STEPS} Otherwise step the optimizer."
         return not_observed(message, fix=fix)
     message = f"{counted(recording.steps, 'optimizer step')} ran; min_steps is {min_steps}."
     evidence = [f"{counted(sum(recording.operations.values()), 'heavy operation')} ran"]
-    if not recording.steps:
-        evidence.append("no gradients were computed in the test's own process")
-    fix = "Give the test more batches or epochs, or lower min_steps." if recording.steps else ""
+    fix = "Give the test more batches or epochs, or lower min_steps."
+    if recording.skipped_steps:
+        skipped = counted(recording.skipped_steps, "step")
+        evidence.append(f"the loss scaler skipped {skipped}, whose gradients were not finite")
+        fix += " A scaler skips a few steps at first; if it never stops, look for NaN gradients."
+    elif not recording.steps:
+        evidence.append("no gradients were computed, in this process and during this test")
+        fix = ""
     return Finding("no-steps", message, evidence, recording.step_location, fix)
 
 
@@ -58,12 +66,13 @@ def _unchanged(recording: Recording) -> Finding:
 
 def _loss_course(recording: Recording, must_fall: bool) -> Iterator[Finding]:
     losses = recording.losses
-    trend = losses.trend()
+    by_epoch = None if recording.declared_steps else recording.epoch_losses.trend()
+    trend = by_epoch or losses.trend()
     if trend and trend[1] >= trend[0]:
         message = f"The loss did not fall in {counted(recording.steps, 'step')}."
         evidence = ["it was about {:.6g} at the start and {:.6g} at the end".format(*trend)]
         severity = ERROR if must_fall else WARNING
-        yield Finding("loss-not-falling", message, evidence, losses.last[-1].location, "", severity)
+        yield Finding("loss-not-falling", message, evidence, recording.step_location, "", severity)
     elif not losses.count:
         fix = "Return the loss from the compiled step, or pass it to smoke.step(loss)."
         unseen = not_observed("The loss was not seen, so it was not checked.", fix=fix)

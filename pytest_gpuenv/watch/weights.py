@@ -3,7 +3,19 @@
 import collections
 import weakref
 import zlib
-from typing import Any, Callable, Counter, Iterable, List, MutableSet, NamedTuple, Optional, Tuple
+from typing import (
+    Any,
+    Callable,
+    Counter,
+    Hashable,
+    Iterable,
+    List,
+    MutableMapping,
+    NamedTuple,
+    Optional,
+    Set,
+    Tuple,
+)
 
 
 class Fingerprint(NamedTuple):
@@ -27,23 +39,21 @@ class WeightHistory:
         self.devices: Counter[str] = collections.Counter()
         self.changed = False
         self.not_finite: Optional[str] = None
-        self._optimizers: MutableSet[Any] = weakref.WeakSet()
+        self._optimizers: MutableMapping[Any, Set[Hashable]] = weakref.WeakKeyDictionary()
         self._at_start: List[Tuple[Weight, Fingerprint]] = []
-        # Until a change is found, optimizers are kept, and their weights with them.
-        self._kept: List[Any] = []
 
-    def knows(self, optimizer: Any) -> bool:
-        return optimizer in self._optimizers
-
-    def add(self, optimizer: Any, weights: Iterable[Weight]) -> None:
-        """Note how an optimizer's weights are before its first step."""
-        self._optimizers.add(optimizer)
+    def add(
+        self, optimizer: Any, version: Hashable, weights: Callable[[], Iterable[Weight]]
+    ) -> None:
+        """Note how an optimizer's weights are before their first step."""
+        versions = self._optimizers.setdefault(optimizer, set())
+        if version in versions:
+            return
+        versions.add(version)
         if self.changed:  # Let go of earlier models, whose memory the test may need.
             self.check()
             self.release()
-        else:
-            self._kept.append(optimizer)
-        for weight in weights:
+        for weight in weights():
             self.devices[weight.device] += 1
             fingerprint = weight.read()
             if fingerprint:
@@ -53,8 +63,6 @@ class WeightHistory:
         self.changed = self.changed or any(
             weight.read() not in (None, start) for weight, start in self._at_start
         )
-        if self.changed:
-            self._kept = []
 
     def check(self) -> None:
         """Read every weight. One that started out infinite, such as a mask, may stay so."""
@@ -65,4 +73,4 @@ class WeightHistory:
                 self.not_finite = self.not_finite or weight.name
 
     def release(self) -> None:
-        self._at_start, self._kept = [], []
+        self._at_start = []

@@ -42,6 +42,9 @@ def result_of(device="cpu", causes=(), severity="note", libraries=(LOADS,), test
         ({"causes": ["not-observed"], "severity": "warning"}, ("unknown", [], None)),
         ({"causes": ["no-driver"], "severity": "error"}, ("unknown", [], None)),
         ({"libraries": [{**LOADS, "path": "/usr/local/cuda/x"}]}, ("unknown", [], None)),
+        ({"causes": ["out-of-memory"], "severity": "error"}, ("unknown", [], None)),
+        ({"causes": ["timeout"], "severity": "error"}, ("unknown", [], None)),
+        ({"causes": ["protobuf-mismatch"]}, ("fails", ["loaded"], "smoke suite")),
         ({"libraries": []}, ("unknown", [], None)),
         (
             {
@@ -83,3 +86,9 @@ def test_text_stays_text_in_markdown(tmp_path):
     assert r"| a \| \<b\> \*c\* Decided" in as_markdown(
         table_rows(Matrix(tmp_path, [CELL], []), [result])
     )
+
+
+def test_a_cell_that_cannot_use_the_card_names_it(tmp_path):
+    result = result_of("real", ["unsupported-gpu-arch"], "error", test="gpuenv::usable_gpu")
+    (row,) = table_rows(Matrix(tmp_path, [CELL], []), [result])
+    assert row.details.endswith("smoke suite; on Tesla T4, capability 7.5, driver 550.54.")

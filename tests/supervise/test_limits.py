@@ -71,13 +71,29 @@ def test_a_markers_limits_win_over_the_settings(project):
     assert run.causes == ["deadlock", "timeout"]
 
 
-def test_a_test_that_replaces_the_clock_is_still_supervised(project):
+@pytest.mark.parametrize("name", ["time.sleep", "os.getpid", "json.dumps"])
+def test_a_tests_mocks_do_not_reach_the_heartbeat(project, name):
     project.write(f"""{HEAD}
+        from unittest import mock
+
         @pytest.mark.smoke_train(min_steps=0)
-        def test_mocked(monkeypatch, smoke):
-            sleep, calls = time.sleep, []
-            monkeypatch.setattr(time, "sleep", calls.append)
-            sleep(1)
-            assert calls == []
+        def test_mocked():
+            sleep = time.sleep
+            with mock.patch("{name}") as mocked:
+                sleep(1)
+            assert not mocked.called
     """)
     assert project.smoke().status == 0
+
+
+def test_the_whole_time_is_limited_for_a_test_that_keeps_reporting(project):
+    project.write(f"""{HEAD}
+        @pytest.mark.smoke_train(min_steps=0)
+        def test_chatty(request):
+            warning = __import__("warnings").WarningMessage("again", UserWarning, "", 1)
+            facts = dict(warning_message=warning, when="runtest", nodeid="", location=None)
+            while True:
+                request.config.hook.pytest_warning_recorded.call_historic(kwargs=facts)
+                time.sleep(0.01)
+    """)
+    assert project.smoke("--gpu-timeout=2").causes == ["timeout"]

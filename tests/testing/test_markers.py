@@ -180,6 +180,17 @@ def test_the_cpu_device_hides_any_gpu_before_conftests_load(project):
     assert project.smoke().status == project.pytest("--gpu-device=cpu").status == 0
 
 
+def test_a_loss_that_was_not_finite_is_shown_beside_a_later_exception(project):
+    project.write("""
+        import pytest
+        @pytest.mark.smoke_train
+        def test_it(smoke): smoke.step(float("nan")); int(float("nan"))
+    """)
+    run = project.smoke()
+    assert run.causes == ["exception", "loss-not-finite"]
+    assert "The loss was nan at step 1." in run.output
+
+
 def test_metrics_and_checkpoints(toy_project):
     toy_project.write("""
         import decimal, pytest, toy
@@ -239,3 +250,18 @@ def test_sizes(number, unit):
 @given(st.one_of(st.integers(), st.none(), st.text().filter(lambda t: not set(t) & set("mgtMGT"))))
 def test_what_has_no_unit_is_no_size(value):
     assert parse_size(value) is None
+
+
+@pytest.mark.parametrize("options", [SMOKE, []], ids=["supervised", "in process"])
+def test_a_subtest_does_not_end_the_watch(toy_project, options):
+    toy_project.write("""
+        import unittest, pytest, toy
+
+        @pytest.mark.smoke_train(min_steps=3, placement=False)
+        class Test(unittest.TestCase):
+            def test_it(self):
+                for _ in range(2):
+                    with self.subTest(): toy.Model().update()
+    """)
+    run = toy_project.run(*options)
+    assert (run.status, run.causes, run.report["steps"]) == (1, ["no-steps"], 2)

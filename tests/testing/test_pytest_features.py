@@ -163,6 +163,7 @@ def test_selection_and_stopping(project):
     assert "assert (1 + 1) == 3" in project.smoke().output
     assert list(project.smoke("--lf").outcomes) == ["test_bad", "test_crash"]
     assert list(project.smoke("--ff").outcomes)[:3] == ["test_bad", "test_crash", "test_good"]
+    assert project.pytest(*SMOKE, "--setup-plan").status == 0
     listing = project.pytest(*SMOKE, "--collect-only", "-q")
     assert listing.status == 0
     assert "test_it.py::test_crash" in listing.output
@@ -265,3 +266,34 @@ def test_pytest_timeout_ends_only_its_test(project, method):
     assert list(run.outcomes.values()) == ["failed", "failed", "passed"]
     assert run.finding("test_holds_the_gil")["cause"] == "timeout"
     assert "pytest-timeout" in run.finding("test_holds_the_gil")["fix"]
+
+
+def test_a_conftests_option_values_and_markers_do_not_confuse_the_supervisor(project):
+    project.write(
+        """
+        def pytest_addoption(parser):
+            parser.addoption("--epochs"); parser.addoption("--batch")
+        def pytest_configure(config):
+            config.addinivalue_line("markers", "big: takes long")
+        """,
+        "conftest.py",
+    )
+    project.write(f"{HEAD}\n        @pytest.mark.big\n        def test_it(): pass")
+    values = "--epochs", "-1", "--batch", "50", "--gpu-stall", "50"
+    assert project.smoke(*values, "--strict-markers", "-m", "big").outcomes == {"test_it": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"), [("session.exitstatus = 1", "exception"), ("os.abort()", "crashed")]
+)
+def test_a_failure_after_the_last_test_fails_the_run(project, line, cause):
+    project.write(f"import os\ndef pytest_sessionfinish(session): {line}", "conftest.py")
+    project.write(TWO_FAILURES)
+    run = project.smoke("-k", "good")
+    assert (run.status, run.causes) == (1, [cause])
+
+
+def test_faulthandlers_timer_runs_only_in_the_worker(project):
+    project.write("[pytest]\nfaulthandler_timeout = 1", "pytest.ini")
+    project.write(f"{HEAD}\n        def test_it(): time.sleep(3)")
+    assert project.smoke().output.count("Timeout (0:00:01)!") == 1

@@ -57,3 +57,15 @@ def test_a_failure_to_watch_holds_for_one_test(recorder):
 def test_the_course_of_the_loss(recorder, losses, causes):
     recording = record(recorder, lambda: [recorder.declared_step(loss) for loss in losses])
     assert training_causes(recording, loss_falls=True) == causes
+
+
+def test_a_gpu_fault_that_surfaces_in_our_own_read_is_the_users(recorder):
+    class OnBrokenGpu:
+        def __float__(self):
+            raise RuntimeError("CUDA error: device-side assert triggered")
+
+    recorder.start()
+    recorder.loss(OnBrokenGpu())
+    with pytest.raises(RuntimeError, match="device-side assert"):
+        recorder.stop()
+    assert recorder.recording is None

@@ -2,18 +2,19 @@
 
 import functools
 import sys
-from typing import Any, Callable, List, Set
+from typing import Any, Callable, List, Set, Tuple
 
+import numpy as np
 import tensorflow as tf
 
-from ...compat.cudnn import release
+from ...compat.versions import release
 from ...watch.recorder import Recorder
 from ...watch.recording import PLACEMENT, TRAINING
 from . import private
 from .functions import FunctionWatcher
 from .names import RELEASE, short_device, v1
 from .placement import heavy_name
-from .variables import eager_weight
+from .variables import before_step
 
 
 def watch_eager_code(recorder: Recorder) -> Callable[[str], None]:
@@ -24,6 +25,7 @@ def watch_eager_code(recorder: Recorder) -> Callable[[str], None]:
         functions.attach()
     with recorder.attaching(TRAINING):
         recorder.wrap(tf.GradientTape, "gradient", watcher.gradient)
+        recorder.wrap(*private.gradient_seeding(), watcher.seed_gradients)
         recorder.wrap(v1.train.Optimizer, "apply_gradients", watcher.apply_gradients)
         if RELEASE < (2, 6):  # Keras is still a part of TensorFlow.
             watcher.watch_keras2(tf.compat.v2.keras)
@@ -37,7 +39,8 @@ class _EagerWatcher:
     def __init__(self, recorder: Recorder, functions: FunctionWatcher) -> None:
         self._recorder = recorder
         self._functions = functions
-        self._watched_classes: Set[type] = set()
+        self._wrapped: Set[Tuple[type, str]] = set()
+        self._scaled: Tuple[Any, Any] = (None, None)
 
     def watch_keras(self, package: str) -> None:
         keras = sys.modules[package]
@@ -47,16 +50,45 @@ class _EagerWatcher:
             self.watch_keras2(keras if package == "tf_keras" else tf.keras)
         elif keras.backend.backend() == "tensorflow":
             self._recorder.wrap(keras.optimizers.Optimizer, "apply", self.apply)
+            self._recorder.wrap(keras.optimizers.LossScaleOptimizer, "scale_loss", self.scale_loss)
+            self._recorder.wrap(keras.callbacks.History, "on_epoch_end", self.end_epoch)
 
     def watch_keras2(self, keras: Any) -> None:
-        """It has up to three families of optimizer, some of which share their method."""
+        """It has up to three families of optimizer, some of which share their methods."""
         families = [getattr(keras.optimizers, name, None) for name in ("legacy", "experimental")]
         for family in filter(None, [keras.optimizers, *families]):
-            bases = getattr(family, "Optimizer", object).__mro__
-            owner = next((base for base in bases if "apply_gradients" in vars(base)), None)
-            if owner and owner not in self._watched_classes:
-                self._watched_classes.add(owner)
-                self._recorder.wrap(owner, "apply_gradients", self.apply_gradients)
+            self._wrap_once(
+                getattr(family, "Optimizer", object), "apply_gradients", self.apply_gradients
+            )
+        scaler = getattr(getattr(keras, "mixed_precision", None), "LossScaleOptimizer", None)
+        for kind in [scaler, *scaler.__subclasses__()] if scaler else ():
+            self._wrap_once(kind, "get_scaled_loss", self.scale_loss)
+        self._wrap_once(keras.callbacks.History, "on_epoch_end", self.end_epoch)
+
+    def _wrap_once(self, kind: type, method: str, wrapper: Callable[..., Any]) -> None:
+        owner = next((base for base in kind.__mro__ if method in vars(base)), None)
+        if owner and (owner, method) not in self._wrapped:
+            self._wrapped.add((owner, method))
+            self._recorder.wrap(owner, method, wrapper)
+
+    def end_epoch(self, original: Any, history: Any, epoch: int, logs: Any = None) -> Any:
+        with self._recorder.guard(TRAINING):
+            if logs and np.ndim(logs.get("loss", ())) == 0:
+                self._recorder.epoch_loss(float(logs["loss"]))
+        return original(history, epoch, logs)
+
+    def seed_gradients(self, original: Any, given: Any, ys: Any, *args: Any, **kwargs: Any) -> Any:
+        """`tf.gradients` inside a `tf.function`."""
+        with self._recorder.guard(TRAINING):
+            if any(weighting is None for weighting in given):
+                self._functions.traced_gradient(None)
+        return original(given, ys, *args, **kwargs)
+
+    def scale_loss(self, original: Any, optimizer: Any, loss: Any) -> Any:
+        """Remember the true loss behind a scaled one."""
+        scaled = original(optimizer, loss)
+        self._scaled = scaled, loss
+        return scaled
 
     def operation(
         self, kind: Any, inputs: Any, attrs: Any, outputs: Any, *_: Any, **more: Any
@@ -75,7 +107,8 @@ class _EagerWatcher:
         gradients = original(tape, target, sources, *args, **kwargs)
         with self._recorder.guard(TRAINING):
             # A gradient for an input, as in a gradient penalty, is not that of the loss.
-            for_weights = any(hasattr(source, "assign") for source in private.flatten(sources))
+            for_weights = any(hasattr(source, "assign") for source in tf.nest.flatten(sources))
+            target = self._scaled[1] if target is self._scaled[0] else target
             loss = target if for_weights and tf.is_tensor(target) else None
             if not tf.executing_eagerly():
                 self._functions.traced_gradient(loss)
@@ -111,7 +144,7 @@ class _EagerWatcher:
                 self._functions.traced_step(optimizer, variables())
             return step()
         with recorder.guard(TRAINING):
-            recorder.before_step(optimizer, lambda: map(eager_weight, variables()))
+            before_step(recorder, optimizer, variables())
         result = step()
         with recorder.guard(TRAINING):
             recorder.step()

@@ -15,7 +15,7 @@ from ...watch.recorder import Recorder
 from ...watch.recording import PLACEMENT, TRAINING
 from . import private
 from .placement import Census, census
-from .variables import eager_weight
+from .variables import before_step
 
 
 class _Traced:
@@ -24,6 +24,7 @@ class _Traced:
     def __init__(self) -> None:
         self.optimizers: Dict[int, Tuple[Any, List[Any]]] = {}  # with their variables
         self.has_gradients = False
+        self.has_loop = False  # around an optimizer
         self.losses: Set[str] = set()  # names of tensors
         self.operations: Dict[str, Census] = {}  # by the device scope of the call
 
@@ -44,9 +45,13 @@ class FunctionWatcher:
         if loss is not None and hasattr(loss, "graph"):
             self._of(loss.graph).losses.add(_source(loss).name)
 
-    def traced_step(self, optimizer: Any, variables: List[Any]) -> None:
+    def traced_step(self, optimizer: Any, variables: List[Any], in_loop: bool = False) -> None:
         for graph in private.graphs_being_traced():
-            self._of(graph).optimizers[id(optimizer)] = optimizer, variables
+            _, known = self._of(graph).optimizers.setdefault(id(optimizer), (optimizer, []))
+            self._of(graph).has_loop |= in_loop
+            in_loop |= private.is_loop_body(graph)
+            ids = set(map(id, known))
+            known += [variable for variable in variables if id(variable) not in ids]
 
     def _of(self, graph: Any) -> _Traced:
         if graph not in self._traced:
@@ -71,7 +76,7 @@ class FunctionWatcher:
         """What one function holds, another that calls it holds too."""
         traced = self._of(graph)
         for optimizer, variables in traced.optimizers.values():
-            self.traced_step(optimizer, variables)
+            self.traced_step(optimizer, variables, traced.has_loop)
         if traced.has_gradients:
             self.traced_gradient(self._returned_loss(graph, result))
 
@@ -80,9 +85,7 @@ class FunctionWatcher:
         with self._recorder.guard(TRAINING):
             optimizers = self._of(graph).optimizers if self._recorder.recording else {}
             for key, (optimizer, variables) in optimizers.items():
-                self._recorder.before_step(
-                    optimizer, functools.partial(map, eager_weight, variables)
-                )
+                before_step(self._recorder, optimizer, variables)
                 if hasattr(optimizer, "iterations"):
                     counters[key] = int(optimizer.iterations.numpy())
         return counters
@@ -99,15 +102,15 @@ class FunctionWatcher:
             if loss is not None:
                 recorder.loss(loss.numpy().mean())
         for key, (optimizer, _) in traced.optimizers.items():
-            # TensorFlow 1's optimizers keep no count.
-            recorder.step(
-                int(optimizer.iterations.numpy()) - counters[key] if key in counters else 1
-            )
+            if key in counters:
+                recorder.step(int(optimizer.iterations.numpy()) - counters[key])
+            else:  # TensorFlow 1's optimizers keep no count.
+                recorder.step(uncounted=traced.has_loop)
 
     def _returned_loss(self, graph: Any, result: Any) -> Optional[Any]:
         losses = self._of(graph).losses
         for symbol, value in zip(
-            private.flatten(graph.structured_outputs), private.flatten(result)
+            tf.nest.flatten(graph.structured_outputs), tf.nest.flatten(result)
         ):
             if isinstance(symbol, tf.Tensor) and _source(symbol).name in losses:
                 return value
@@ -165,6 +168,6 @@ def _logged_loss(result: Any) -> Optional[Any]:
 
 def _compiled_census(function: Any, result: Any) -> Census:
     """XLA leaves no placed graph. It runs a function whole, on the device of its outputs."""
-    outputs = [value for value in private.flatten(result) if isinstance(value, tf.Tensor)]
+    outputs = [value for value in tf.nest.flatten(result) if isinstance(value, tf.Tensor)]
     devices = [tensor.device for tensor in outputs] + [v.device for v in function.graph.variables]
     return census([function.graph.as_graph_def()] if devices else [], next(iter(devices), None))

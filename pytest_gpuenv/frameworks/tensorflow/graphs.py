@@ -1,7 +1,7 @@
 """What running some fetches of a TensorFlow 1 graph amounts to, read from the graph."""
 
 import re
-from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Set
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Mapping, NamedTuple, Optional, Set
 
 from .names import v1
 
@@ -18,27 +18,52 @@ class Plan(NamedTuple):
     has_gradients: bool
     loss: Optional[Any]
     reads_input: bool
+    loops: bool  # so that one run may be many steps
 
 
-def plan_for(graph: Any, fetches: Iterable[Any], losses_by_seed: Dict[str, str]) -> Plan:
+def element_names(structure: Any) -> Iterator[str]:
+    """Of the tensors and operations in fetches or feeds. Hooks nest them under any kind of key."""
+    if isinstance(structure, str):
+        yield structure
+    elif isinstance(structure, (Mapping, list, tuple)):
+        for part in structure.values() if isinstance(structure, Mapping) else structure:
+            yield from element_names(part)
+    elif hasattr(structure, "indices"):  # sparse
+        yield from element_names([structure.indices, structure.values, structure.dense_shape])
+    elif hasattr(structure, "__attrs_attrs__"):
+        yield from element_names([getattr(structure, a.name) for a in structure.__attrs_attrs__])
+    elif structure is not None:
+        yield structure.name
+
+
+def plan_for(
+    graph: Any, fetches: Iterable[str], feeds: Iterable[str], losses_by_seed: Dict[str, str]
+) -> Plan:
     """`losses_by_seed` names, for the operation that starts a backward pass, its loss."""
-    elements = [graph.as_graph_element(fetch) for fetch in fetches]
-    operations = _upstream(getattr(element, "op", element) for element in elements)
+    fed = set(feeds)
+    elements = [graph.as_graph_element(name) for name in fetches if name not in fed]
+    operations = _upstream((getattr(element, "op", element) for element in elements), fed)
     by_name = {operation.name: operation for operation in operations}
     seeds = [by_name[name] for name in losses_by_seed if name in by_name]
     # The last is the true loss: a gradient penalty is differentiated before the loss it is part of.
     losses = [graph.get_tensor_by_name(losses_by_seed[seed.name]) for seed in seeds]
-    behind_loss = _upstream(loss.op for loss in losses)
+    behind_loss = _upstream((loss.op for loss in losses), fed)
     return Plan(
         trained=_trained(graph, operations, behind_loss, _downstream(seeds) & operations),
         has_gradients=bool(losses),
-        loss=losses[-1] if losses and _free_to_fetch(losses[-1], operations) else None,
+        loss=losses[-1] if losses and _free_to_fetch(losses[-1], operations, fed) else None,
         reads_input=any(_INPUT.match(operation.type) for operation in operations),
+        loops=any(map(_updates_in_a_loop, operations)),
     )
 
 
-def _upstream(roots: Iterable[Any]) -> Set[Any]:
-    return _reach(roots, lambda op: [*(tensor.op for tensor in op.inputs), *op.control_inputs])
+def _upstream(roots: Iterable[Any], fed: Set[str]) -> Set[Any]:
+    """What must run for these. A fed tensor cuts the graph."""
+
+    def sources(op: Any) -> List[Any]:
+        return [*(tensor.op for tensor in op.inputs if tensor.name not in fed), *op.control_inputs]
+
+    return _reach(roots, sources)
 
 
 def _downstream(roots: Iterable[Any]) -> Set[Any]:
@@ -67,9 +92,9 @@ def _trained(
     return sorted((op for op in updated if op.type in _VARIABLES), key=lambda op: op.name)
 
 
-def _free_to_fetch(loss: Any, operations: Set[Any]) -> bool:
+def _free_to_fetch(loss: Any, operations: Set[Any], fed: Set[str]) -> bool:
     """Fetching the loss too must need no other feed, and must take nothing from a queue."""
-    added = _upstream([loss.op]) - operations
+    added = _upstream([loss.op], fed) - operations
     return loss.graph.is_fetchable(loss) and all(map(_only_computes, added))
 
 
@@ -77,6 +102,11 @@ def _only_computes(operation: Any) -> bool:
     if operation.type in ("Const", "ReadVariableOp", *_VARIABLES):
         return True
     return operation.type != "Placeholder" and not operation.op_def.is_stateful
+
+
+def _updates_in_a_loop(operation: Any) -> bool:
+    applies = _OPTIMIZER_KERNEL.match(operation.type)
+    return bool(applies) and operation.inputs[0].op.type in ("Enter", "RefEnter")
 
 
 def _target(update: Any) -> Any:

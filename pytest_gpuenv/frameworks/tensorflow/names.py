@@ -4,7 +4,7 @@ import re
 
 import tensorflow as tf
 
-from ...compat.cudnn import release
+from ...compat.versions import release
 
 RELEASE = release(tf.__version__)
 #: The graph-and-session API.

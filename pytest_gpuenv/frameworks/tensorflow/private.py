@@ -49,10 +49,6 @@ def must_compile(function: Any) -> bool:
     return "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b
 
 
-def flatten(structure: Any) -> List[Any]:
-    return _module("util.nest").flatten(structure)  # tf.nest, which old releases lack
-
-
 def requested_device() -> str:
     return _module("eager.context").context().device_name
 
@@ -89,6 +85,10 @@ def graphs_being_traced() -> Iterator[Any]:
     while getattr(graph, "building_function", False) and hasattr(graph, "outer_graph"):
         yield graph
         graph = graph.outer_graph
+
+
+def is_loop_body(graph: Any) -> bool:
+    return type(graph).__name__ == "WhileBodyFuncGraph"
 
 
 def keras3_trained_variables(optimizer: Any) -> List[Any]:

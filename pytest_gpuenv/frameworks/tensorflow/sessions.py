@@ -10,7 +10,7 @@ from ...watch.recording import PLACEMENT, TRAINING
 from ...watch.weights import Fingerprint, Weight
 from ..arrays import fingerprint
 from . import private
-from .graphs import Plan, plan_for
+from .graphs import Plan, element_names, plan_for
 from .names import short_device, v1
 from .placement import Census, census
 from .variables import readable
@@ -36,8 +36,10 @@ class SessionWatcher:
         self._unwatched_run = self._session_class.run
         # By graph: the loss behind each operation that starts a backward pass.
         self._losses: MutableMapping[Any, Dict[str, str]] = weakref.WeakKeyDictionary()
-        # By session and by the names of the fetches.
-        self._known: MutableMapping[Any, Dict[Names, _Known]] = weakref.WeakKeyDictionary()
+        # By session and by the names of the fetches and the feeds.
+        self._known: MutableMapping[Any, Dict[Tuple[Names, Names], _Known]] = (
+            weakref.WeakKeyDictionary()
+        )
 
     def attach(self) -> None:
         wrap = self._recorder.wrap
@@ -80,7 +82,7 @@ class SessionWatcher:
                 results, more = original(session, fetches, feed_dict, asked, answer), []
             return results, more, answer.partition_graphs if placed else ()
 
-        return self._watch(session, fetches, execute)
+        return self._watch(session, fetches, feed_dict, execute)
 
     def _make_callable(
         self,
@@ -118,7 +120,7 @@ class SessionWatcher:
                 graphs = kwargs["run_metadata"].partition_graphs if placed else ()
                 return results[: len(options.fetch)], results[len(options.fetch) :], graphs
 
-            return self._watch(session, [*options.fetch, *options.target], execute)
+            return self._watch(session, [*options.fetch, *options.target], options.feed, execute)
 
         return call
 
@@ -130,10 +132,10 @@ class SessionWatcher:
                 self._recorder.recording.weights.check()
         return original(session)
 
-    def _watch(self, session: Any, fetches: Any, execute: Execute) -> Any:
+    def _watch(self, session: Any, fetches: Any, feeds: Any, execute: Execute) -> Any:
         __tracebackhide__ = True
         recorder = self._recorder
-        known = self._know(session, fetches) if recorder.recording else None
+        known = self._know(session, fetches, feeds)
         if known is None:
             results = execute([], False)[0]
             recorder.computed()
@@ -141,7 +143,7 @@ class SessionWatcher:
         plan = known.plan
         if plan.reads_input:
             execute = functools.partial(run_on_queue, execute)
-        extra = [] if plan.loss is None else [plan.loss]
+        extra = [plan.loss] if recorder.recording and plan.loss is not None else []
         if plan.trained:
             with recorder.guard(TRAINING):
                 recorder.before_step(known, lambda: self._weights(session, known))
@@ -165,20 +167,16 @@ class SessionWatcher:
             for loss in losses:
                 recorder.loss(loss.mean())
             if known.plan.trained:
-                recorder.step()
+                recorder.step(uncounted=known.plan.loops)
 
-    def _know(self, session: Any, fetches: Any) -> Optional[_Known]:
-        try:
-            names = tuple(map(_name, private.flatten(fetches)))
-            elements = [session.graph.as_graph_element(name) for name in names if name]
-        except Exception:  # Such fetches are wrong, and the session says why.
-            return None
+    def _know(self, session: Any, fetches: Any, feeds: Any) -> Optional[_Known]:
         with self._recorder.guard(TRAINING, PLACEMENT):
+            key = tuple(element_names(fetches)), tuple(element_names(list(feeds or ())))
             plans = self._known.setdefault(session, {})
-            if names not in plans:
+            if key not in plans:
                 losses = self._losses.get(session.graph, {})
-                plans[names] = _Known(plan_for(session.graph, elements, losses))
-            return plans[names]
+                plans[key] = _Known(plan_for(session.graph, *key, losses))
+            return plans[key]
         return None
 
     def _weights(self, session: Any, known: _Known) -> Iterator[Weight]:
@@ -196,11 +194,6 @@ class SessionWatcher:
         if private.is_closed(session):
             return None
         return fingerprint(self._unwatched_run(session, tensor))
-
-
-def _name(fetch: Any) -> str:
-    """Empty for the rare kinds of fetch that are not one graph element, such as sparse tensors."""
-    return fetch if isinstance(fetch, str) else getattr(fetch, "name", "")
 
 
 # The supervisor tells from these two names in a stack what a silent session is doing.

@@ -1,17 +1,25 @@
 """Reading variables: eager ones directly, those of a graph through its session."""
 
-from typing import Any, Optional
+from typing import Any, List, Optional
 
 import tensorflow as tf
 
 from ...watch.outputs import NamedFingerprints
+from ...watch.recorder import Recorder
 from ...watch.weights import Fingerprint, Weight
 from ..arrays import fingerprint
 from . import private
 from .names import short_device, v1
 
 
-def eager_weight(variable: Any) -> Weight:
+def before_step(recorder: Recorder, optimizer: Any, variables: List[Any]) -> None:
+    """One optimizer may be applied to several sets of variables."""
+    recorder.before_step(
+        optimizer, lambda: map(_eager_weight, variables), tuple(map(id, variables))
+    )
+
+
+def _eager_weight(variable: Any) -> Weight:
     name = getattr(variable, "path", variable.name)
     if hasattr(variable, "path"):  # Keras 3 wraps TensorFlow's variable.
         variable = variable.value

@@ -15,6 +15,7 @@ class TorchChecks(Checks):
 
     def require_gpu(self) -> None:
         torch.cuda.init()
+        torch.ones(1, device="cuda").add(1).item()  # one of its own kernels; cuBLAS has its own
 
     def multiply(self, left: Matrix, right: Matrix) -> Matrix:
         return (self._tensor(left) @ self._tensor(right)).tolist()

@@ -1,9 +1,12 @@
 """Every private name of PyTorch that the adapter uses. Each is looked up when it is called."""
 
 import functools
+import sys
 from typing import Any, Callable
 
 import torch
+
+_FETCHERS = "torch.utils.data._utils.fetch"
 
 
 def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -20,8 +23,24 @@ def has_backend_select_kernel(operator: Any) -> bool:
     return torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), "BackendSelect")
 
 
+def register_with_torchscript(function: Any, operator: str) -> Callable[[], Any]:
+    """TorchScript knows its built-ins by identity. Returns the function that undoes this."""
+    torch.jit._builtins._register_builtin(function, operator)
+    return functools.partial(torch.jit._builtins._get_builtin_table().pop, id(function))
+
+
 def unregister(library: Any) -> None:
     library._destroy()
+
+
+def in_data_loader() -> bool:
+    """Whether this thread is fetching a batch for a DataLoader."""
+    frame = sys._getframe().f_back
+    while frame:
+        if frame.f_code.co_name == "fetch" and frame.f_globals.get("__name__") == _FETCHERS:
+            return True
+        frame = frame.f_back
+    return False
 
 
 def is_traced(tensor: Any) -> bool:

@@ -31,12 +31,16 @@ def fingerprint(tensor: Any) -> Optional[Fingerprint]:
 
 
 def as_weight(name: str, parameter: Any) -> Weight:
-    """Holds the parameter weakly, so that watching keeps no model in GPU memory."""
+    """Its values outlast the model, for the last check. Its gradient and optimizer do not."""
     reference = weakref.ref(parameter)
+    values = parameter.data
 
     def read() -> Optional[Fingerprint]:
+        nonlocal values
         alive = reference()
-        return None if alive is None else fingerprint(alive)
+        if alive is not None:  # Some optimizers, and `to`, give a parameter new memory.
+            values = alive.data
+        return fingerprint(values)
 
     return Weight(name, device_of(parameter), read)
 

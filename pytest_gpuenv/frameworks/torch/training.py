@@ -37,14 +37,20 @@ class TrainingWatcher:
 
         recorder.wrap(torch.autograd, "backward", backward)
         recorder.wrap(torch.autograd, "grad", self._grad)
+        for name in "backward", "grad":
+            wrapped = getattr(torch.autograd, name)
+            recorder.on_close(private.register_with_torchscript(wrapped, f"aten::{name}"))
         scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
         recorder.wrap(scaler, "scale", private.uncompiled(self._scale))
+        recorder.wrap(scaler, "step", self._scaled_step)
 
     def _before_step(self, optimizer: Any, *_: Any) -> None:
         self._step_counted = False
         with self._recorder.guard(TRAINING):
             _refuse_graph_capture()
-            self._recorder.before_step(optimizer, lambda: _weights(optimizer))
+            self._recorder.before_step(
+                optimizer, lambda: _weights(optimizer), len(optimizer.param_groups)
+            )
 
     def _after_step(self, *_: Any) -> None:
         # An optimizer that calls super().step(), or wraps another, fires the hooks twice.
@@ -74,6 +80,14 @@ class TrainingWatcher:
         if torch.is_tensor(scaled):
             self._scaled = weakref.ref(scaled), outputs.detach()
         return scaled
+
+    def _scaled_step(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        self._step_counted = False
+        result = original(*args, **kwargs)
+        if not self._step_counted:
+            self._recorder.skipped_step()
+        return result
 
 
 def _refuse_graph_capture() -> None:

@@ -59,6 +59,8 @@ class Collection:
         elif kind == "collected":
             self.complete, self.frameworks = True, message["frameworks"]
             self.tests, self.deselected = message["items"], message["deselected"]
+            for line in set(message["markers"]) - set(self._config.getini("markers")):
+                self._config.addinivalue_line("markers", line)  # a conftest's, which -m may name
         elif kind == "ended":
             self.status = message["status"]
 

@@ -6,11 +6,12 @@ from typing import Any, Dict, Iterator, Optional
 
 import pytest
 
-from ...findings.finding import Finding, render
+from ...findings.finding import Finding
 from ...supervise.channel import Message
 from ...supervise.process import Process
 from ...supervise.supervision import FaultError, Limits, Supervision
 from .. import private
+from ..ledger import Ledger
 from .standins import Sections
 
 # Time for fixtures to be torn down after Ctrl-C, and for a finished interpreter to exit.
@@ -67,15 +68,21 @@ class Connection:
                 self._process.interrupt()
             self._process.wait_for_exit(_EXIT_SECONDS)
         except FaultError as fault:
-            self._notify(f"the worker failed after its last test\n{render([fault.finding])}")
+            evidence = ["this was after the worker's last test", *fault.finding.evidence]
+            Ledger.of(self._config).run_findings.append(fault.finding._replace(evidence=evidence))
         finally:
             self._process.close()
 
     def _finish(self) -> None:
         self.restart_clocks()
         self._process.send("finish")
-        while self._supervision.next_message()["kind"] != "ended":
-            pass
+        message = self._supervision.next_message()
+        while message["kind"] != "ended":
+            if message["kind"] == "status_set":
+                text = f"A conftest or plugin set the exit status to {message['status']}."
+                finding = Finding("exception", text, fix="See its pytest_sessionfinish.")
+                Ledger.of(self._config).run_findings.append(finding)
+            message = self._supervision.next_message()
 
     def _act_on(self, message: Message) -> None:
         kind = message["kind"]

@@ -83,11 +83,14 @@ class _Controller:
 
     def _lease(self) -> Dict[str, str]:
         """One GPU for each node. Where nodes must share, TensorFlow must not take it all."""
-        gpus = Hardware.of(self._config).machine.visible_gpus
+        machine = Hardware.of(self._config).machine
+        gpus = [gpu.uuid for gpu in machine.visible_gpus]
+        if machine.cuda_visible_devices:  # CUDA may number the cards otherwise than NVML does.
+            gpus = machine.cuda_visible_devices.split(",")[: len(gpus)]
         number, self._leases = self._leases, self._leases + 1
         env = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"} if self._nodes > len(gpus) > 0 else {}
         if settings_of(self._config).device == "real" and len(gpus) > 1 and self._nodes > 1:
-            env["CUDA_VISIBLE_DEVICES"] = gpus[number % len(gpus)].uuid
+            env["CUDA_VISIBLE_DEVICES"] = gpus[number % len(gpus)]
         return env
 
 

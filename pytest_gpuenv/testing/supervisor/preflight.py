@@ -32,6 +32,10 @@ class Preflight:
             if name not in known:
                 raise pytest.UsageError(f"--gpu-frameworks knows {', '.join(known)}; not {name!r}")
 
+    @property
+    def asks_a_framework(self) -> bool:
+        return bool(self._workers)
+
     def plan(self, session: pytest.Session, used: Sequence[str]) -> List[StandIn]:
         """The built-in checks for a project that uses these frameworks."""
         items = []

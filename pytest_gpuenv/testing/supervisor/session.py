@@ -6,7 +6,7 @@ import pytest
 
 from ...stack.machine import read_machine
 from .. import private, wire
-from ..settings import settings_of
+from ..settings import only_looks, settings_of
 from .collection import Collection
 from .preflight import Preflight
 from .remote import RemoteTests
@@ -86,10 +86,10 @@ class Supervisor:
             self._preflight.close()
 
     def _blocked(self, session: pytest.Session) -> bool:
-        if not self._preflight or self._config.option.collectonly:
+        if not self._preflight or only_looks(self._config):
             return False
         checks = sum(isinstance(item, StandIn) and bool(item.framework) for item in session.items)
-        if checks:
+        if self._preflight.asks_a_framework:
             self._free_the_gpu_if_taken()
         return self._preflight.blocks(session, len(session.items) - checks, checks)
 

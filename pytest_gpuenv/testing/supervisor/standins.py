@@ -86,19 +86,21 @@ class StandIn(pytest.Item):
 def match_tests(first: Sequence[str], again: Sequence[str]) -> Dict[int, int]:
     """Where each test of the first collection is in a later one.
 
-    Parameters from a set change their order, and are found by id. Random parameters change
-    their ids, and are found by their place among those of the same function.
+    By id where possible. Random parameters change their ids, and are found by their place among
+    the rest of the same function, provided that there are as many as before.
     """
+    if first == again:  # also where ids repeat
+        return {index: index for index in range(len(first))}
     places: Dict[int, int] = {}
     later = _by_function(again)
     for function, indices in _by_function(first).items():
-        candidates = later.get(function, [])
-        if sorted(first[i] for i in indices) == sorted(again[i] for i in candidates):
-            indices, candidates = (
-                sorted(indices, key=first.__getitem__),
-                sorted(candidates, key=again.__getitem__),
-            )
-        places.update(zip(indices, candidates))
+        by_id = {again[index]: index for index in later.get(function, [])}
+        renamed = [index for index in indices if first[index] not in by_id]
+        places.update({i: by_id[first[i]] for i in indices if first[i] in by_id})
+        known = {first[index] for index in indices}
+        new = [index for nodeid, index in by_id.items() if nodeid not in known]
+        if len(new) == len(renamed):
+            places.update(zip(renamed, new))
     return places
 
 

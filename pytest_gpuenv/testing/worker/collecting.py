@@ -72,6 +72,7 @@ class Collecting:
         self._child.send(
             "collected",
             items=[wire.describe_item(item, item.stash[WANTED]) for item in session.items],
+            markers=self._config.getini("markers"),
             deselected=self._deselected,
             frameworks=[adapter.name for adapter in used_frameworks(self._checker.adapters)],
         )

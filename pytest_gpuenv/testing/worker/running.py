@@ -1,6 +1,6 @@
 """The worker's test loop: it runs the tests that it is told to, and passes on what happens."""
 
-from typing import Any, Callable, Optional
+from typing import Any, Callable, Generator, Optional
 
 import pytest
 
@@ -65,6 +65,10 @@ class Running:
     def pytest_timeout_cancel_timer(self) -> None:
         self._child.send("limit_lifted")
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_sessionfinish(self) -> None:
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, None]:
+        status = session.exitstatus
+        yield
         private.save_coverage(self._config)
+        if session.exitstatus not in (status, pytest.ExitCode.OK):
+            self._child.send("status_set", status=int(session.exitstatus))

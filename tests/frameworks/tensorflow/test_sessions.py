@@ -127,3 +127,29 @@ def test_a_sessions_fingerprints():
         before = TensorFlow().fingerprints(running)
         running.run(variable.assign([2.0, 1.0]))
         assert TensorFlow().fingerprints(running) != before
+
+
+def test_a_session_with_hooks(watching_tensorflow):
+    def fit():
+        inputs, loss, step = model()
+        with tf.train.MonitoredSession(hooks=[tf.train.NanTensorHook(loss)]) as running:
+            for _ in range(3):
+                running.run(step, {inputs: DATA})
+
+    recording = record(watching_tensorflow, fit)
+    assert (recording.steps, training_causes(recording, loss_falls=True)) == (3, [])
+
+
+def test_fed_gradients_take_nothing_more_from_the_input(watching_tensorflow):
+    def fit():
+        queue, weight = tf.FIFOQueue(2, tf.float32, shapes=[[]]), tf.Variable(1.0)
+        optimizer = tf.train.GradientDescentOptimizer(0.1)
+        pairs = optimizer.compute_gradients(tf.square(weight * queue.dequeue()))
+        step, gradient = optimizer.apply_gradients(pairs), pairs[0][0]
+        with session() as running:
+            running.run([weight.initializer, queue.enqueue_many([[1.0, 1.0]])])
+            running.run(step, {gradient: running.run(gradient)})
+            assert running.run(queue.size()) == 1
+
+    recording = record(watching_tensorflow, fit)
+    assert (recording.steps, recording.losses.count, training_causes(recording)) == (1, 1, [])

@@ -75,3 +75,31 @@ def test_checkpoint(recorder, keras):
     smoke.checkpoint(build(keras), save, load)
     with pytest.raises(pytest.fail.Exception, match="checkpoint-mismatch: 2 of 8 weight tensors"):
         smoke.checkpoint(build(keras), save, lambda path: build(keras))
+
+
+def test_an_estimator(watching_tensorflow, tmp_path):
+    def batch():
+        return {"x": tf.constant(DATA)}, tf.constant(DATA[:, 0])
+
+    columns = [tf.feature_column.numeric_column("x", (8,))]
+    estimator = tf.estimator.LinearRegressor(columns, model_dir=str(tmp_path))
+    recording = record(watching_tensorflow, estimator.train, batch, steps=5)
+    assert (recording.steps, training_causes(recording, loss_falls=True)) == (5, [])
+
+
+def test_steps_in_a_loop_of_the_graph_are_inconclusive(watching_tensorflow):
+    def fit():
+        weight = tf.get_variable("w", initializer=1.0, use_resource=True)
+
+        def body(count):
+            step = tf.train.GradientDescentOptimizer(0.1).minimize(tf.square(weight))
+            with tf.control_dependencies([step]):
+                return count + 1
+
+        with tf.Session() as session:
+            loop = tf.while_loop(lambda count: count < 5, body, [0], parallel_iterations=1)
+            session.run(weight.initializer)
+            session.run(loop)
+
+    with tf.Graph().as_default():
+        assert training_causes(record(watching_tensorflow, fit), min_steps=5) == ["not-observed"]

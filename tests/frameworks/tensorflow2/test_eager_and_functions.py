@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from support.watching import assert_placed, losses_of, placement_causes, record, training_causes
 
-from pytest_gpuenv.compat.cudnn import release
+from pytest_gpuenv.compat.versions import release
 from pytest_gpuenv.frameworks.tensorflow.adapter import TensorFlow
 from pytest_gpuenv.watch.training import judge_training
 
@@ -188,3 +188,57 @@ def test_a_watched_function_can_still_be_exported(watching_tensorflow, keras, tm
     module.double = tf.function(lambda x: x * module.weight, [tf.TensorSpec([])])
     tf.saved_model.save(module, str(tmp_path))
     assert tf.saved_model.load(str(tmp_path)).double(3.0) == 6
+
+
+@pytest.mark.parametrize("way", ["eager", "function"])
+def test_the_loss_behind_a_scaled_one(watching_tensorflow, keras, way):
+    model = build(keras)
+    optimizer = keras.mixed_precision.LossScaleOptimizer(keras.optimizers.SGD(0.0))
+    scale = getattr(optimizer, "scale_loss", None) or optimizer.get_scaled_loss
+
+    def step(inputs):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.square(model(inputs)))
+            scaled = scale(loss)
+        weights = model.trainable_variables
+        optimizer.apply_gradients(zip(tape.gradient(scaled, weights), weights))
+        return loss
+
+    recording = record(watching_tensorflow, WAYS[way](step), tf.constant(DATA))
+    assert losses_of(recording) == [pytest.approx(np.mean(np.square(model(DATA))))]
+
+
+def test_a_fit_is_judged_by_its_epochs(watching_tensorflow, keras):
+    """The first batches are the easy ones, so the running mean starts low."""
+    model = build(keras)
+    model.compile(keras.optimizers.SGD(1e-3), "mse")
+    target = model.predict(DATA, verbose=0)[:, 0] + np.arange(32) // 16 * 10
+    recording = record(watching_tensorflow, model.fit, DATA, target, 1, epochs=2, shuffle=False)
+    assert training_causes(recording, loss_falls=True) == []
+
+
+@pytest.mark.parametrize("way", ["eager", "function"])
+def test_one_optimizer_on_two_sets_of_variables(watching_tensorflow, way):
+    still, moving = tf.Variable(1.0), tf.Variable(1.0)
+    optimizer = tf.compat.v1.train.GradientDescentOptimizer(0.1)
+
+    def step(gradient):
+        optimizer.apply_gradients([(gradient * 0, still)])
+        optimizer.apply_gradients([(gradient, moving)])
+
+    assert training_causes(record(watching_tensorflow, WAYS[way](step), tf.constant(1.0))) == []
+
+
+def test_what_a_function_hides_is_inconclusive(watching_tensorflow):
+    weight, optimizer = tf.Variable(1.0), tf.compat.v1.train.GradientDescentOptimizer(0.1)
+
+    def in_a_loop():
+        for _ in tf.range(5):
+            optimizer.apply_gradients([(tf.constant(1.0), weight)])
+
+    def by_hand():
+        weight.assign_sub(tf.gradients(weight * weight, weight)[0])
+
+    for work in in_a_loop, by_hand:
+        recording = record(watching_tensorflow, tf.function(work))
+        assert training_causes(recording, min_steps=5) == ["not-observed"]

@@ -66,3 +66,10 @@ def test_weights_count_by_majority(watching_torch, on_host, causes):
         torch.optim.SGD([*layer.parameters(), *embeddings], lr=1).step()
 
     assert placement_causes(record(watching_torch, step), "meta") == causes
+
+
+def test_preprocessing_in_a_data_loader_is_left_out(watching_torch):
+    loader = torch.utils.data.DataLoader(torch.ones(8, 2, 2), collate_fn=lambda x: x[0] @ x[0])
+    model = nn.Linear(2, 2, device="meta")
+    recording = record(watching_torch, lambda: [model(batch.to("meta")) for batch in loader])
+    assert set(recording.operations_by_device()) == {"meta:0"}

@@ -215,3 +215,53 @@ def test_fingerprints_tell_the_smallest_difference(dtype):
     fingerprints = Torch().fingerprints
     assert fingerprints({"w": same}) == fingerprints({"w": same.t().clone().t()})
     assert fingerprints({"w": same}) != fingerprints({"w": other})
+
+
+def test_weights_that_the_last_step_spoils_are_seen_after_the_model_is_gone(watching_torch):
+    class Spoiling(torch.optim.SGD):
+        steps = 0
+
+        def step(self):
+            self.steps += 1
+            self.param_groups[0]["lr"] = float("nan") if self.steps == 6 else 0.1
+            super().step()
+
+    recording = record(watching_torch, lambda: (train(Spoiling), gc.collect()))
+    assert training_causes(recording) == ["loss-not-finite"]
+
+
+def test_torchscript_still_knows_autograd(watching_torch):
+    def slope(x: torch.Tensor):
+        return torch.autograd.grad([(x * x).sum()], [x])[0]
+
+    assert torch.jit.script(slope)(torch.ones(1, requires_grad=True)) == 2
+
+
+def test_weights_that_join_the_optimizer_later(watching_torch):
+    def unfreeze():
+        first, second = nn.Parameter(torch.ones(1)), nn.Parameter(torch.ones(1))
+        optimizer = torch.optim.SGD([first], lr=0)
+        (first * second).backward()
+        optimizer.step()
+        optimizer.add_param_group({"params": [second], "lr": 0.1})
+        optimizer.step()
+
+    assert training_causes(record(watching_torch, unfreeze)) == []
+
+
+def test_a_scaler_that_skips_every_step(watching_torch):
+    def fit():
+        weight = nn.Parameter(torch.zeros(1))
+        optimizer, scaler = torch.optim.SGD([weight], lr=0.1), torch.amp.GradScaler("cpu")
+        scaler.scale(weight.sqrt()).backward()
+        scaler.step(optimizer)
+
+    (finding,) = judge_training(record(watching_torch, fit), 1, False)
+    assert finding.cause == "no-steps"
+    assert "the loss scaler skipped 1 step" in finding.evidence[1]
+
+
+def test_a_backward_pass_after_the_last_step_is_no_loss(watching_torch):
+    saliency = torch.tensor(1000.0, requires_grad=True)
+    recording = record(watching_torch, lambda: (train(), saliency.backward()))
+    assert (recording.losses.count, training_causes(recording, loss_falls=True)) == (6, [])
