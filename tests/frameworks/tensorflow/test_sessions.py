@@ -101,6 +101,22 @@ def test_placement(watching_tensorflow, device, other):
     assert recording.operations[device, "MatMul"] == 10  # forwards and backwards, five times
 
 
+if hasattr(tf, "xla"):  # The wheels of 1.6 have no XLA.
+
+    @pytest.mark.parametrize(("device", "other"), [("cpu:1", "cpu:0"), ("cpu:0", "cpu:1")])
+    def test_placement_of_a_compiled_cluster(watching_tensorflow, device, other):
+        with tf.device(f"/{device}"), tf.xla.experimental.jit_scope():
+            inputs, _, step = model(resource=True)
+        metadata = tf.RunMetadata()
+        with session() as running:
+            running.run(tf.global_variables_initializer())
+            recording = record(
+                watching_tensorflow, running.run, step, {inputs: DATA}, None, metadata
+            )
+        assert "_XlaRun" in [node.op for graph in metadata.partition_graphs for node in graph.node]
+        assert_placed(recording, device, other)
+
+
 def test_soft_placement_is_seen_through(watching_tensorflow):
     with tf.device("/gpu:0"):
         recording = record(watching_tensorflow, train, config={"allow_soft_placement": True})
