@@ -1,5 +1,6 @@
 """Each session installs what it needs. `nox -s matrix` is the main job."""
 
+import functools
 import shutil
 from pathlib import Path
 
@@ -15,6 +16,7 @@ TEST = nox.project.dependency_groups(PROJECT, "test")
 COMPILER = [] if shutil.which("cc") else ["ziglang"]
 CURRENT = ["torch==2.13.0", "tensorflow", "tf-keras", "lightning", "transformers", "accelerate"]
 OLDEST = ["tensorflow==1.6.0", "keras==2.1.5", "h5py<3", "numpy<1.17", "pytest==7.0.1"]
+PARALLEL = ["--numprocesses=auto", "--maxprocesses=4"]
 
 
 def install_matrix(session):
@@ -39,7 +41,7 @@ def lock(session):
 def tests(session):
     """The tests, with current pytest, TensorFlow and PyTorch."""
     session.install("--editable", ".[matrix]", *TEST, *COMPILER, *CURRENT)
-    session.run("pytest", *session.posargs or ["--numprocesses=auto", "--maxprocesses=4"])
+    session.run("pytest", *session.posargs or PARALLEL)
 
 
 @nox.session
@@ -48,15 +50,15 @@ def oldest(session):
     install_matrix(session)
     prefix = Path(session.virtualenv.location, "python3.6")
     python = prefix / "bin" / "python"
+    run_old = functools.partial(session.run, python, "-m", external=True)
     if not python.exists():
         create = "conda.install(conda.solve(['python 3.6.*']), sys.argv[1])"
         code = f"import sys; from pytest_gpuenv.matrix import conda; {create}"
         session.run("python", "-c", code, str(prefix))
-        session.run(python, "-m", "ensurepip", silent=True)
+        run_old("ensurepip", silent=True)
     for packages in ["pip==21.3.1"], ["--editable", ".", *TEST, *COMPILER, *OLDEST]:
-        session.run(python, "-m", "pip", "install", *packages, silent=True)
-    options = session.posargs or ["--numprocesses=auto", "--maxprocesses=4"]
-    session.run(python, "-m", "pytest", *options)
+        run_old("pip", "install", *packages, silent=True)
+    run_old("pytest", *session.posargs or PARALLEL)
 
 
 @nox.session

@@ -9,11 +9,11 @@ from pytest_gpuenv.compat.versions import release
 from pytest_gpuenv.frameworks.tensorflow.adapter import TensorFlow
 from pytest_gpuenv.watch.training import judge_training
 
-KERASES = {f"Keras {release(tf.keras.__version__)[0]}": tf.keras}
-if "Keras 3" in KERASES:
+KERASES = {"Keras 2": tf.keras}
+if release(tf.__version__) >= (2, 16):
     import tf_keras
 
-    KERASES["Keras 2"] = tf_keras
+    KERASES = {"Keras 2": tf_keras, "Keras 3": tf.keras}
 
 DATA = np.random.RandomState(0).randn(32, 8).astype("float32")
 WAYS = {
