@@ -14,7 +14,7 @@ from ..frameworks.adapter import Adapter
 from ..watch.placement import judge_placement
 from ..watch.recorder import Recorder
 from ..watch.recording import Recording
-from ..watch.training import judge_training, not_finite
+from ..watch.training import judge_finiteness, judge_training
 from . import outcomes, private
 from .adapters import find_adapters
 from .hardware import Hardware
@@ -136,7 +136,7 @@ class Checker(OnePerRun):
         with contextlib.suppress(Exception):
             if recording:
                 recording.read_losses()
-                return list(not_finite(recording))[:1]
+                return judge_finiteness(recording)
         return []
 
 

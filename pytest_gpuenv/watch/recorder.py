@@ -125,7 +125,7 @@ class Recorder:
         """The mean over an epoch, which shows a trend better than its batches do."""
         if self.recording:
             step = self.recording.optimizer_steps
-            self.recording.epoch_losses.add(Loss(value, step, caller_location()))
+            self.recording.epoch_losses.add(Loss(value, step, location=None))
 
     def before_step(
         self, optimizer: Any, weights: Callable[[], Iterable[Weight]], version: Hashable = None

@@ -9,9 +9,9 @@ _DECLARE_STEPS = "Call smoke.step(loss) after each update."
 
 
 def judge_training(recording: Recording, min_steps: int, loss_falls: bool) -> List[Finding]:
-    diverged = list(not_finite(recording))
+    diverged = judge_finiteness(recording)
     if diverged:
-        return diverged[:1]
+        return diverged
     if TRAINING in recording.unwatched and not recording.declared_steps:
         message = "Training could not be watched in this version of the framework."
         return [not_observed(message, [recording.unwatched[TRAINING]], _DECLARE_STEPS)]
@@ -24,16 +24,17 @@ def judge_training(recording: Recording, min_steps: int, loss_falls: bool) -> Li
     return [*_loss_course(recording, loss_falls), *_unseen_weights(recording)]
 
 
-def not_finite(recording: Recording) -> Iterator[Finding]:
+def judge_finiteness(recording: Recording) -> List[Finding]:
     loss, before = recording.losses.not_finite, recording.losses.before_not_finite
     if loss:
         evidence = f"the loss before it was {before.value:.6g}" if before else "it was never finite"
         message = f"The loss was {loss.value} at step {loss.step}."
-        yield Finding("loss-not-finite", message, [evidence], loss.location)
+        return [Finding("loss-not-finite", message, [evidence], loss.location)]
     if recording.weights.not_finite:
         message = f"The weights held NaN or infinity after {counted(recording.steps, 'step')}."
         evidence = f"{recording.weights.not_finite} was finite before the first step"
-        yield Finding("loss-not-finite", message, [evidence], recording.step_location)
+        return [Finding("loss-not-finite", message, [evidence], recording.step_location)]
+    return []
 
 
 def _too_few_steps(recording: Recording, min_steps: int) -> Finding:

@@ -180,13 +180,13 @@ class SessionWatcher:
         return None
 
     def _weights(self, session: Any, known: _Known) -> Iterator[Weight]:
-        tensors = [tensor for tensor in map(readable, known.plan.trained) if tensor is not None]
-        names = [op.name for op in known.plan.trained if readable(op) is not None]
+        readers = ((op.name, readable(op)) for op in known.plan.trained)
+        tensors = {name: tensor for name, tensor in readers if tensor is not None}
         # Fetching operations, not their values, makes the session place them and copy nothing.
         options, metadata = v1.RunOptions(output_partition_graphs=True), v1.RunMetadata()
-        self._unwatched_run(session, [tensor.op for tensor in tensors], None, options, metadata)
+        self._unwatched_run(session, [t.op for t in tensors.values()], None, options, metadata)
         devices = {n.name: n.device for graph in metadata.partition_graphs for n in graph.node}
-        for name, tensor in zip(names, tensors):
+        for name, tensor in tensors.items():
             read = functools.partial(self._read, session, tensor)
             yield Weight(name, short_device(devices[name]), read)
 

@@ -58,7 +58,7 @@ def _kernel(recorder: Recorder, name: str, operator: Any) -> Callable[..., Any]:
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         with recorder.guard(PLACEMENT):
-            if private.in_data_loader():  # Preprocessing belongs on the CPU.
+            if recorder.recording and private.in_data_loader():  # Preprocessing belongs on the CPU.
                 recorder.computed()
             elif not private.is_traced(args[0]):
                 recorder.operation(name, device_of(args[0]))
