@@ -14,7 +14,12 @@ PROJECT = nox.project.load_toml("pyproject.toml")
 TEST = nox.project.dependency_groups(PROJECT, "test")
 # The tests compile a stand-in driver. Where there is no C compiler, Zig's wheel brings one.
 COMPILER = [] if shutil.which("cc") else ["ziglang"]
-CURRENT = ["torch==2.13.0", "tensorflow", "tf-keras", "lightning", "transformers", "accelerate"]
+CURRENT = [
+    *("torch==2.13.0", "lightning", "transformers", "accelerate"),
+    *("tensorflow", "tf-keras"),
+    *("jax", "optax", "flax"),
+    "spacy",
+]
 OLDEST = ["tensorflow==1.6.0", "keras==2.1.5", "h5py<3", "numpy<1.17", "pytest==7.0.1"]
 PARALLEL = ["--numprocesses=auto", "--maxprocesses=4"]
 
@@ -39,7 +44,7 @@ def lock(session):
 
 @nox.session
 def tests(session):
-    """The tests, with current pytest, TensorFlow and PyTorch."""
+    """The tests, with the current pytest and frameworks."""
     session.install("--editable", ".[matrix]", *TEST, *COMPILER, *CURRENT)
     session.run("pytest", *session.posargs or PARALLEL)
 
@@ -63,9 +68,9 @@ def oldest(session):
 
 @nox.session
 def slow(session):
-    """The tests that build real cells, each of several gigabytes."""
+    """The tests that build real cells and old environments, each of several gigabytes."""
     session.install("--editable", ".[matrix]", *TEST)
-    session.run("pytest", "-m", "slow", "tests/matrix", *session.posargs)
+    session.run("pytest", "-m", "slow", "tests/matrix", "tests/originals", *session.posargs)
 
 
 @nox.session

@@ -26,6 +26,7 @@ _OPTIONS = (
     ("frameworks", "LIST|none", "args", "Whose built-in checks run. Default: the project's."),
     ("stall", "SECONDS", _SECONDS, "Stop a test that makes no progress this long. Default: 300."),
     ("timeout", "SECONDS", _SECONDS, "Stop a test that takes this long in all. Default: 1800."),
+    ("max-ram", "SIZE", "string", "Stop a test at this much RAM. Default: when little is left."),
     ("report", "FILE", "string", "Write a JSON report."),
     ("strict", None, "bool", "Fail inconclusive tests instead of skipping them."),
 )
@@ -40,14 +41,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name, value, ini_type, description in _OPTIONS:
         takes: Dict[str, Any] = {"metavar": value} if value else {"action": "store_true"}
         group.addoption(f"--gpu-{name}", default=None, help=description, **takes)
-        parser.addini(f"gpu_{name}", description, ini_type, default="")  # type: ignore[arg-type]
+        parser.addini(_key(name), description, ini_type, default="")  # type: ignore[arg-type]
+
+
+def _key(option: str) -> str:
+    return f"gpu-{option}".replace("-", "_")
 
 
 def _is_asked_for(config: pytest.Config) -> bool:
     options = vars(config.known_args_namespace)
     try:
         return any(
-            options.get(f"gpu_{name}") is not None or config.getini(f"gpu_{name}") != ""
+            options.get(_key(name)) is not None or config.getini(_key(name)) != ""
             for name, *_ in _OPTIONS
         )
     except (
@@ -97,10 +102,9 @@ def pytest_report_from_serializable(config: pytest.Config, data: Dict[str, Any])
 
 
 def pytest_gpuenv_frameworks() -> "List[Adapter]":
-    from .frameworks.tensorflow.adapter import TensorFlow
-    from .frameworks.torch.adapter import Torch
+    from .frameworks.registry import built_in
 
-    return [TensorFlow(), Torch()]
+    return built_in()
 
 
 @pytest.fixture

@@ -11,13 +11,14 @@ from support.project import Project
 from pytest_gpuenv.watch.recorder import Recorder
 
 SUPPORT = Path(__file__).with_name("support")
+NEED_A_NEW_PYTHON = ("jax", "keras3", "matrix", "originals", "spacy", "tensorflow2", "torch")
 
 
 def pytest_ignore_collect(collection_path):
     """Each session installs one generation of frameworks, and runs the tests written for it."""
     name = collection_path.name
     if sys.version_info < (3, 8):
-        return name in ("matrix", "torch", "tensorflow2") or None
+        return name in NEED_A_NEW_PYTHON or None
     return name == "tensorflow1" or None
 
 

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-FRAMEWORKS = ["tensorflow"] if sys.version_info < (3, 8) else ["tensorflow", "torch"]
+FRAMEWORKS = (
+    ["tensorflow"] if sys.version_info < (3, 8) else ["jax", "spacy", "tensorflow", "torch"]
+)
 
 
 def run(*command, **options):

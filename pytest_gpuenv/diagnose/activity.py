@@ -3,7 +3,8 @@
 import re
 from typing import Optional, Pattern
 
-from ..findings.frames import Stack, is_user_file
+from ..findings.frames import Stack, is_user_file, source_of
+from .loops import in_training_loop
 
 # Each pattern is matched against "file:function".
 _DEBUGGER = re.compile(r"/bdb\.py:(?!run)|/pdb\.py:interaction|pydevd.*:_?do_wait_suspend")
@@ -12,22 +13,84 @@ _COMPILER = re.compile(
     r"/torch/_dynamo/convert_frame\.py:|/torch/utils/cpp_extension\.py:"
     r"|/torch/_inductor/(compile_fx|codecache|async_compile)\.py:|/triton/compiler/"
     r"|:backend_compile|:func_graph_from_py_func$|/pytest_gpuenv/.*:first_run$"
+    r"|/jax/_src/.*:(trace_to_jaxpr|lower_jaxpr_to_module)|/cupy/cuda/compiler\.py:"
     # Where CUDA compiles PTX for a card that the build has no code for:
     r"|/python/client/session\.py:__init__$|/eager/context\.py:ensure_initialized$"
     r"|/pytest_gpuenv/testing/builtin\.py:runtest$"
 )
-_INPUT_WAIT = re.compile(
-    r"/torch/utils/data/dataloader\.py:_next_data$|:iterator_get_next"
-    r"|/pytest_gpuenv/.*:run_on_queue$|/data_utils\.py:get$"
+_LOADER = re.compile(
+    r"/torch/utils/data/dataloader\.py:(_next_data|__next__)$|:iterator_get_next"
+    r"|/pytest_gpuenv/.*:run_on_queue$|/data_utils\.py:get$|/py_dataset_adapter\.py:get$"
 )
+_QUEUE = re.compile(r"/queue\.py:get$|/multiprocessing/queues\.py:get$")
+_OFFERING = re.compile(r"/queues?\.py:put$|/pytest_gpuenv/.*:run_into_queue$")
+_LOADER_WORKER = re.compile(r"/torch/utils/data/_utils/worker\.py:_worker_loop$")
+_JOINING = re.compile(
+    r"/(threading|queues?|process|pool|spawn)\.py:(join|_shutdown)$|/subprocess\.py:(wait|run)$"
+    r"|/futures/_base\.py:(result|wait|as_completed)$|/multiprocessing/pool\.py:(get|next)$"
+)
+_EXITING = re.compile(r"/threading\.py:_shutdown$|/multiprocessing/util\.py:_exit_function$")
+_COLLECTIVE = re.compile(r"/torch/distributed/(distributed_c10d|rendezvous|utils)\.py:")
+# DistributedDataParallel reduces from native code, in these calls.
+_HIDDEN_COLLECTIVE = re.compile(r"/torch/nn/parallel/distributed\.py:|:_engine_run_backward$")
+_STARTS_A_CHILD = re.compile(r"/multiprocessing/process\.py:_bootstrap$")
 
 
 def in_debugger(stack: Stack) -> bool:
     return _innermost(_DEBUGGER, stack) is not None
 
 
+def reads_the_keyboard(stack: Stack) -> bool:
+    return bool(stack) and bool(re.search(r"\binput\(|\bstdin\b", source_of(stack[-1])))
+
+
 def waits_for_input(stack: Stack) -> bool:
-    return _innermost(_INPUT_WAIT, stack) is not None
+    return _innermost(_LOADER, stack) is not None or queue_awaited(stack) is not None
+
+
+def is_being_fed(stack: Stack) -> bool:
+    """Whether it waits for training data. A queue may as well bring the result of long work."""
+    if _innermost(_LOADER, stack) is not None:
+        return True
+    return queue_awaited(stack) is not None and in_training_loop(stack)
+
+
+def queue_awaited(stack: Stack) -> Optional[str]:
+    """The name that the code gives to the Python queue that it waits on; empty if it gives none."""
+    index = _innermost(_QUEUE, stack)
+    if index is None:  # A SimpleQueue is native, and has no frame.
+        named = re.search(r"([\w.]+)\.get\(\)", source_of(stack[-1])) if stack else None
+        return named.group(1) if named else None
+    caller = [frame for frame in stack[:index] if "pytest_gpuenv" not in frame.file][-1:]
+    named = re.search(r"([\w.]+)\.get\b", source_of(caller[0])) if caller else None
+    return named.group(1) if named and is_user_file(caller[0].file) else ""
+
+
+def offers_to_a_queue(stack: Stack) -> bool:
+    return _innermost(_OFFERING, stack) is not None
+
+
+def is_loader_worker(stack: Stack) -> bool:
+    return _innermost(_LOADER_WORKER, stack) is not None
+
+
+def waits_for_a_helper(stack: Stack) -> bool:
+    return _innermost(_JOINING, stack) is not None
+
+
+def is_exiting(stack: Stack) -> bool:
+    return _innermost(_EXITING, stack) is not None
+
+
+def in_collective(stack: Stack) -> bool:
+    """For the stack of a rank."""
+    if _innermost(_LOADER, stack) is not None:
+        return False
+    last_own = max((i for i, frame in enumerate(stack) if is_user_file(frame.file)), default=0)
+    calls = stack[last_own:]
+    if any(_innermost(pattern, calls) is not None for pattern in (_COLLECTIVE, _HIDDEN_COLLECTIVE)):
+        return True
+    return len(calls) == 1 and ".wait()" in source_of(calls[0])  # on an asynchronous one
 
 
 def imports_a_library(stack: Stack) -> bool:
@@ -36,6 +99,11 @@ def imports_a_library(stack: Stack) -> bool:
 
 def compiles(stack: Stack) -> bool:
     return _library_work(_COMPILER, stack)
+
+
+def without_parents_frames(stack: Stack) -> Stack:
+    """A forked child's stack starts with a copy of its parent's."""
+    return stack[_innermost(_STARTS_A_CHILD, stack) or 0 :]
 
 
 def _library_work(pattern: Pattern[str], stack: Stack) -> bool:

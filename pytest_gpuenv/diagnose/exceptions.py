@@ -1,54 +1,71 @@
-"""The cause behind an exception, from what the libraries say in it."""
+"""The cause behind an exception, and the user's line that it came from."""
 
+import contextlib
 import re
-from typing import Iterator, Optional
+from typing import Iterator, Optional, Tuple
 
 from ..findings.finding import Finding
-from ..findings.frames import stack_of_traceback, user_location
-from .faults import crash_finding
+from ..findings.frames import Stack, stack_in_text, stack_of_traceback, user_location
+from .endings import crash_finding
+from .memory import USE_LESS_RAM
+from .messages import cause_of, is_sticky
+from .writers import refused_value
 
 _LONGEST_MESSAGE = 300
-_CAUSES = (
-    ("no-driver", r"libcuda\.so\.1: cannot open|Found no NVIDIA driver"),
-    ("missing-cuda-library", r"lib(cu|nccl|nv)\w+\.so[.\d]*: cannot open shared object"),
-    ("driver-too-old", r"driver on your system is too old|driver version is insufficient"),
-    ("cudnn-version-mismatch", r"cuDNN version incompatibility|Loaded runtime CuDNN library"),
-    ("unsupported-gpu-arch", r"no kernel image is available|CUDA_ERROR_(INVALID_PTX|NO_BINARY)"),
-    ("protobuf-mismatch", r"Descriptors cannot (not )?be created directly"),
-    ("numpy-abi-mismatch", r"compiled using NumPy 1\.x|multiarray failed to import|_ARRAY_API not"),
-    ("numpy-abi-mismatch", r"numpy\.core\.umath failed to import|numpy\.dtype size changed"),
-    ("device-side-assert", r"device-side assert triggered"),
-    ("out-of-memory", r"CUDA (error: )?out of memory|OOM when allocating|CUDA_ERROR_OUT_OF_MEMORY"),
-)
-# After one of these, every later CUDA call in the process fails too.
-_STICKY = re.compile(
-    r"device-side assert|illegal memory access|illegal instruction was encountered"
-    r"|misaligned address|unspecified launch failure|uncorrectable ECC"
-    r"|CUDA_ERROR_(ASSERT|ILLEGAL_ADDRESS|ILLEGAL_INSTRUCTION|LAUNCH_FAILED|MISALIGNED_ADDRESS)"
-)
+_LONGEST_LINE = 2000
+_NO_HOST_MEMORY = re.compile(r"DefaultCPUAllocator: (can't allocate|not enough) memory")
 
 
 def exception_finding(error: BaseException, message: Optional[str] = None) -> Finding:
     """`message` says what failed; the exception then becomes the evidence."""
-    stack = stack_of_traceback(error.__traceback__)
     if isinstance(error, SystemExit):
-        code = error.code
-        return crash_finding(code if isinstance(code, int) else int(code is not None), stack)
-    cause, said = "exception", summarise(error)
-    for line in _lines(error):
-        known = next((name for name, pattern in _CAUSES if re.search(pattern, line)), None)
-        if known:
-            cause, said = known, line[:_LONGEST_MESSAGE]
-            break
-    return Finding(cause, message or said, [said] if message else [], user_location(stack))
+        status = error.code if isinstance(error.code, int) else int(error.code is not None)
+        return crash_finding(status, stack_of_traceback(error.__traceback__))
+    finding = _recognise(error) or Finding("exception", summarise(error))
+    if message:
+        finding = finding._replace(message=message, evidence=[finding.message, *finding.evidence])
+    return finding._replace(location=user_location(origin(error)))
+
+
+def origin(error: BaseException) -> Stack:
+    """Where it was raised: in a worker, if this is a worker's exception raised again."""
+    for link in filter(None, [error.__cause__, error]):
+        quoted = [] if isinstance(link, AssertionError) else stack_in_text(_text(link))
+        if user_location(quoted):
+            return quoted
+    return stack_of_traceback(error.__traceback__)
 
 
 def poisons_cuda(error: BaseException) -> bool:
-    return any(_STICKY.search(line) for line in _lines(error))
+    return any(is_sticky(line) for _, line in _lines(error))
 
 
 def summarise(error: BaseException) -> str:
-    return f"{type(error).__name__}: {_text(error)}".splitlines()[0][:_LONGEST_MESSAGE]
+    lines = _text(error).splitlines() or [""]
+    relayed = stack_in_text(_text(error)) and re.match(r"[\w.]+(Error|Exception)\b", lines[-1])
+    said = f"{lines[0]} {lines[-1]}" if relayed else lines[0]
+    return f"{type(error).__name__}: {said}".rstrip(": ")[:_LONGEST_MESSAGE]
+
+
+def _recognise(error: BaseException) -> Optional[Finding]:
+    for link, line in _lines(error):
+        cause = cause_of(line)
+        if cause == "not-serializable":
+            return _not_serializable(link, line[:_LONGEST_MESSAGE])
+        if cause:
+            return Finding(cause, line[:_LONGEST_MESSAGE])
+    if isinstance(error, MemoryError) or _NO_HOST_MEMORY.search(_text(error)):
+        return Finding("out-of-memory", summarise(error), fix=USE_LESS_RAM)
+    return None
+
+
+def _not_serializable(error: BaseException, said: str) -> Finding:
+    with contextlib.suppress(Exception):  # The search meets the user's own objects.
+        refused = refused_value(error)
+        if refused:
+            writer = "msgpack" if "serialize '" in said else "JSON"
+            return Finding("not-serializable", f"{refused}, which {writer} cannot hold.", [said])
+    return Finding("not-serializable", said)
 
 
 def _text(error: BaseException) -> str:
@@ -58,12 +75,19 @@ def _text(error: BaseException) -> str:
         return ""
 
 
-def _lines(error: BaseException) -> Iterator[str]:
-    """The text of an exception and of those behind it. A failed assertion only quotes text."""
+def _lines(error: BaseException) -> Iterator[Tuple[BaseException, str]]:
+    """The text of an exception and of those behind it. A failed `assert` only quotes text."""
     link: Optional[BaseException] = error
     seen = set()
     while link is not None and id(link) not in seen:
         seen.add(id(link))
-        if not isinstance(link, AssertionError):
-            yield from (line.strip() for line in _text(link).splitlines())
+        if not isinstance(link, AssertionError) or _raised_by_torch(link):
+            for line in _text(link).splitlines():
+                yield link, line.strip()[:_LONGEST_LINE]
         link = link.__cause__ or link.__context__
+
+
+def _raised_by_torch(error: BaseException) -> bool:
+    """PyTorch reports a missing device as an AssertionError."""
+    stack = stack_of_traceback(error.__traceback__)
+    return bool(stack) and "/torch/cuda/" in stack[-1].file.replace("\\", "/")

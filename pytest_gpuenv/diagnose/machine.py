@@ -8,6 +8,7 @@ from ..stack.machine import Machine
 _NVML_LIBRARY_NOT_FOUND = 12
 _NVML_DRIVER_NOT_LOADED = 9
 _NVML_VERSION_MISMATCH = 18
+_OTHER_DEVICE = "--gpu-device=cpu"
 
 
 def machine_findings(machine: Machine) -> List[Finding]:
@@ -21,6 +22,14 @@ def machine_findings(machine: Machine) -> List[Finding]:
         evidence += [f"GPU {index} is {gpu.name}" for index, gpu in enumerate(machine.gpus)]
         findings.append(Finding("gpu-hidden", "CUDA_VISIBLE_DEVICES hides every GPU.", evidence))
     return findings
+
+
+def with_way_out(causes: List[Finding]) -> List[Finding]:
+    """Let the reasons for having no GPU end by naming what works without one."""
+    if not causes or any(_OTHER_DEVICE in cause.advice for cause in causes):
+        return causes
+    pointer = f"{causes[-1].advice} Until then, {_OTHER_DEVICE} checks training alone."
+    return [*causes[:-1], causes[-1]._replace(fix=pointer)]
 
 
 def _why_none_listed(machine: Machine) -> Finding:

@@ -11,13 +11,15 @@ from ..stack.libraries import Library, other_versions
 
 _FIRST_WITH_CUDA_EXTRA = (2, 14)
 _LAST_GPU_PACKAGE = (2, 0)
+_CUDA_COMES_APART = {
+    "jax": ("its CUDA plugin", "Run `pip install 'jax[cuda12]'`, or cuda13 for a newer driver."),
+    "spacy": ("CuPy", "Run `pip install cupy-cuda12x`, or the CuPy build for your CUDA."),
+}
 
 
 def stack_findings(build: Build, libraries: Sequence[Library]) -> List[Finding]:
     if build.has_cuda is False:
-        message = f"{_title(build)} was built without CUDA."
-        evidence = ["its files name no CUDA version"]
-        return [Finding("cpu-only-build", message, evidence, fix=_get_cuda_build(build))]
+        return [_without_cuda(build)]
     cudnn = next((library for library in libraries if "cudnn" in library.name), None)
     missing = [library for library in libraries if library.error]
     findings = []
@@ -29,6 +31,16 @@ def stack_findings(build: Build, libraries: Sequence[Library]) -> List[Finding]:
     if missing:
         findings.insert(0, _missing(build, missing))
     return findings
+
+
+def _without_cuda(build: Build) -> Finding:
+    if build.framework in _CUDA_COMES_APART:
+        package, fix = _CUDA_COMES_APART[build.framework]
+        message = f"{_title(build)} reaches a GPU through {package}, which is not installed."
+        return Finding("cpu-only-build", message, fix=fix)
+    message = f"{_title(build)} was built without CUDA."
+    evidence = ["its files name no CUDA version"]
+    return Finding("cpu-only-build", message, evidence, fix=_get_cuda_build(build))
 
 
 def _missing(build: Build, missing: Sequence[Library]) -> Finding:

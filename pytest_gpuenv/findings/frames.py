@@ -1,6 +1,7 @@
 """Stack frames, and which of them are the user's own code."""
 
 import functools
+import linecache
 import os
 import re
 import sys
@@ -17,8 +18,13 @@ _not_users = [
     *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib", "scripts")),
 ]
 _INSTALLED_OR_GENERATED = re.compile(r"[/\\](site|dist)-packages[/\\]|__autograph_|torchinductor_")
+_PRINTED_FRAME = re.compile(r'^\s*File "(.+)", line (\d{1,9}), in (.+)$', re.MULTILINE)
+_WRAPPER = re.compile(r"_?(wrap\w*|inner|error_handler|decorat\w+|new_func)")
+_LIBRARY_FRAMES = 6
+#: Set for a supervised process, which may have been started in another folder.
+PROJECT_VARIABLE = "GPUENV_PROJECT"
 # Taken once, because tests change the working directory.
-_START = os.getcwd() + os.sep
+PROJECT = os.path.join(os.environ.get(PROJECT_VARIABLE) or os.getcwd(), "")
 
 
 class Frame(NamedTuple):
@@ -33,7 +39,7 @@ Stack = Sequence[Frame]
 
 @functools.lru_cache(maxsize=None)
 def is_user_file(path: str) -> bool:
-    if not os.path.isfile(os.path.join(_START, path)) or _INSTALLED_OR_GENERATED.search(path):
+    if not os.path.isfile(os.path.join(PROJECT, path)) or _INSTALLED_OR_GENERATED.search(path):
         return False
     return not os.path.normpath(path).startswith(tuple(_not_users))
 
@@ -48,7 +54,7 @@ def disown(path: str) -> None:
 def short_path(path: str) -> str:
     """Relative to the project, or to the folder that the library is installed in."""
     if is_user_file(path):
-        return path[len(_START) :] if path.startswith(_START) else path
+        return path[len(PROJECT) :] if path.startswith(PROJECT) else path
     return re.sub(r"^.*[/\\]((site|dist)-packages|python\d\.\d+)[/\\]", "", path)
 
 
@@ -60,6 +66,16 @@ def stack_of(frame: Optional[FrameType]) -> List[Frame]:
 def stack_of_traceback(start: Optional[TracebackType]) -> List[Frame]:
     walked = traceback.walk_tb(start)
     return [Frame(f.f_code.co_filename, line or 0, f.f_code.co_name) for f, line in walked]
+
+
+def stack_in_text(text: str) -> List[Frame]:
+    """Of the first traceback that is quoted in a text, as when a worker's exception is relayed."""
+    quoted = text.partition("Traceback (most recent call last):")[2].partition("Traceback (")[0]
+    return [Frame(file, int(line), name) for file, line, name in _PRINTED_FRAME.findall(quoted)]
+
+
+def source_of(frame: Frame) -> str:
+    return linecache.getline(os.path.join(PROJECT, frame.file), frame.line).strip()
 
 
 def user_location(stack: Stack) -> Optional[Location]:
@@ -89,3 +105,17 @@ def describe(stack: Stack, most: int = 12) -> str:
     if len(lines) > most:
         lines[most // 2 : -most // 2] = [f"... {len(lines) - most} more"]
     return "\n".join(lines)
+
+
+def describe_own(stack: Stack) -> str:
+    """The user's frames alone, and the name of the library call that the last of them is in."""
+    own = [index for index, frame in enumerate(stack) if is_user_file(frame.file)]
+    if not own:
+        return describe(stack[-_LIBRARY_FRAMES:])
+    inner = [f for f in stack[own[-1] + 1 :] if not f.file.startswith((_PACKAGE, "<"))]
+    text = describe([stack[index] for index in own])
+    if not inner:
+        return text
+    library = re.split(r"[/\\]|\.py$", short_path(inner[0].file))[0]
+    named = (frame.function for frame in inner if not _WRAPPER.fullmatch(frame.function))
+    return f"{text}, inside {library or 'a library'}'s {next(named, inner[0].function)}"

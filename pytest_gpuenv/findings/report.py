@@ -29,6 +29,16 @@ def make_report(
     }
 
 
+def can_be_written(path: Path) -> bool:
+    """For an absolute path. Missing folders will be made."""
+    try:
+        folder = next(parent for parent in path.parents if parent.exists())
+        writable = os.access(path if path.exists() else folder, os.W_OK)
+        return writable and folder.is_dir() and not path.is_dir()
+    except (OSError, StopIteration):
+        return False
+
+
 def write_json(path: Path, data: Any) -> None:
     """Write through a temporary file, so that no reader ever sees half of it."""
     text = json.dumps(data, indent=2, allow_nan=False) + "\n"

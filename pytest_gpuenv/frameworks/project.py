@@ -21,7 +21,7 @@ def used_frameworks(adapters: Sequence[Adapter]) -> List[Adapter]:
     The source comes first because it shows imports inside functions, and because libraries
     import whichever frameworks they find: PyTorch's TensorBoard writer imports TensorFlow.
     """
-    named = _imported_by(_loaded_user_files())
+    named = imported_by(_loaded_user_files())
     installed = [adapter for adapter in adapters if adapter.package_folder()]
     direct = [adapter for adapter in installed if named & {adapter.name, *adapter.companions}]
     return direct or [adapter for adapter in installed if adapter.imported()]
@@ -37,7 +37,7 @@ def _loaded_user_files() -> List[Path]:
     return [Path(n) for n in names if isinstance(n, str) and n.endswith(".py") and is_user_file(n)]
 
 
-def _imported_by(files: Iterable[Path]) -> Set[str]:
+def imported_by(files: Iterable[Path]) -> Set[str]:
     found = set()
     for file in files:
         if file.is_file():

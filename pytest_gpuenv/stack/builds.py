@@ -1,6 +1,8 @@
 """What an installed framework was built for, read from its files without importing it."""
 
+import importlib.util
 import re
+import sys
 from pathlib import Path
 from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence
 
@@ -46,6 +48,29 @@ def read_torch(package: Path) -> Build:
     values = dict(re.findall(r"^(\w+)(?::[^=\n]+)? = '?([^'\n]+)", text, re.MULTILINE))
     cuda = None if values.get("cuda") == "None" else values.get("cuda")
     return Build("torch", values.get("__version__"), bool(cuda) if values else None, cuda)
+
+
+def read_jax(package: Path) -> Build:
+    """CUDA comes in a plugin of its own; before 0.4.26, in a build of jaxlib."""
+    plugins = [f"jax_cuda{major}_plugin" for major in (13, 12, 11)]
+    plugin = next(filter(_is_installed, plugins), None)
+    old_build = any(package.with_name("jaxlib").glob("cuda/*.so"))
+    cuda = re.sub(r"\D", "", plugin) if plugin else None
+    return Build("jax", _version_beside(package), bool(plugin) or old_build, cuda)
+
+
+def read_spacy(package: Path) -> Build:
+    """It reaches a GPU through CuPy."""
+    return Build("spacy", _version_beside(package), _is_installed("cupy"))
+
+
+def _is_installed(module: str) -> bool:
+    return module in sys.modules or importlib.util.find_spec(module) is not None
+
+
+def _version_beside(package: Path) -> Optional[str]:
+    found = [path.stem for path in package.parent.glob(f"{package.name}-[0-9]*.dist-info")]
+    return found[0].partition("-")[2] if len(found) == 1 else None
 
 
 def read_tensorflow(package: Path) -> Build:

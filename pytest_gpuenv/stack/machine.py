@@ -20,6 +20,7 @@ class Gpu(NamedTuple):
     capability: Optional[str]
     memory: Optional[int]
     free_memory: Optional[int]
+    utilisation: Optional[int] = None  # in per cent
 
 
 class Machine(NamedTuple):
@@ -33,6 +34,13 @@ class Machine(NamedTuple):
     @property
     def visible_gpus(self) -> List[Gpu]:
         return visible(self.gpus, self.cuda_visible_devices)
+
+    def describe(self, device: str) -> str:
+        if device == "cpu":
+            return "the CPU, not a GPU"
+        names = [gpu.name for gpu in self.visible_gpus]
+        cards = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
+        return f"{cards}, driver {self.driver}" if cards else "the driver shows no GPU"
 
 
 def read_machine() -> Machine:

@@ -21,12 +21,14 @@ def _gpu(index: int) -> Dict[str, Any]:
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
     capability = _if_supported(lambda: pynvml.nvmlDeviceGetCudaComputeCapability(handle))
     memory = _if_supported(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
+    rates = _if_supported(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle))
     return {
         "name": _text(pynvml.nvmlDeviceGetName(handle)),
         "uuid": _text(pynvml.nvmlDeviceGetUUID(handle)),
         "capability": "{}.{}".format(*capability) if capability else None,
         "memory": memory.total if memory else None,
         "free_memory": memory.free if memory else None,
+        "utilisation": rates.gpu if rates else None,
     }
 
 

@@ -6,6 +6,7 @@ lifeline or is killed, it kills them all. It shares no GIL with the child, so no
 
 import contextlib
 import ctypes
+import json
 import os
 import shutil
 import signal
@@ -22,12 +23,15 @@ _KILL_SECONDS = 10
 
 
 def main() -> None:
-    folder, lifeline_token, events_token, commands_token, *command = sys.argv[1:]
+    folder, lifeline_token, events_token, commands_token, launch = sys.argv[1:]
     lifeline, events, commands = map(descriptor_for, (lifeline_token, events_token, commands_token))
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    command += [folder, token_for(events), token_for(commands)]
-    child = subprocess.Popen(command, **inheriting(events, commands))
+    command, added_env, talks = json.loads(launch)
+    if talks:
+        command += [folder, token_for(events), token_for(commands)]
+    pipes = (events, commands) if talks else ()
+    child = subprocess.Popen(command, env={**os.environ, **added_env}, **inheriting(*pipes))
     os.close(commands)
     sender = Sender(events)
     signal.signal(signal.SIGTERM, lambda *_: _kill_group(child.pid))

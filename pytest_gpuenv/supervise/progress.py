@@ -1,79 +1,117 @@
-"""Decides whether a supervised process is still getting somewhere."""
+"""Decides whether a supervised run is still getting somewhere."""
 
 import time
-from typing import Dict, Optional
+from typing import Dict, List, Optional, Set
 
 from ..diagnose import activity
-from ..diagnose.faults import BUSY
-from ..findings.frames import Frame, Stack, user_location
-from .channel import Message
+from ..diagnose.snapshot import BUSY, Process, Snapshot
+from .members import Members
 from .tree import Tree, Usage
 
 _SAMPLE_SECONDS = 0.25
+# A longer gap between two looks means that the supervisor was suspended too.
+_LONGEST_GAP = 2.0
 # Less than this is a loop that polls a file, not one that loads data.
 _READING_BYTES_A_SECOND = 64 * 1024
-_FROZEN_SECONDS = 1.0
+_GROWING_BYTES = 1024**2
 
 
 class Progress:
-    def __init__(self, tree: Tree) -> None:
-        self.tree = tree
-        self.usage = Usage()
-        self.threads: Dict[str, Stack] = {}
-        self._beat_at: Optional[float] = None
-        self._advanced_at = self._sampled_at = time.monotonic()
-
-    @property
-    def silence(self) -> float:
-        """Seconds since the last progress."""
-        return time.monotonic() - self._advanced_at
-
-    @property
-    def frozen(self) -> bool:
-        """The heartbeat cannot run, because native code holds the GIL."""
-        return self._beat_at is not None and time.monotonic() - self._beat_at > _FROZEN_SECONDS
-
-    @property
-    def main_stack(self) -> Stack:
-        return next(iter(self.threads.values()), [])
+    def __init__(self, tree: Tree, members: Members) -> None:
+        self._tree, self._members = tree, members
+        #: Seconds without progress.
+        self.silence = 0.0
+        #: The tree's memory when the silence began.
+        self.memory_before: Optional[int] = None
+        self._most_memory = 0
+        self._looked_at = time.monotonic()
 
     def advance(self) -> None:
-        self._advanced_at = self._sampled_at = time.monotonic()
-        self.usage = Usage()
-        self.tree.restart()
-
-    def beat(self, message: Message) -> None:
-        """A beat carries stacks only if nothing was computed or imported since the last."""
-        self._beat_at = time.monotonic()
-        threads = message["threads"] or {}
-        self.threads = {name: [Frame(*frame) for frame in stack] for name, stack in threads.items()}
-        if not threads:
-            self.advance()
+        self.silence, self.memory_before = 0.0, None
+        self._looked_at = time.monotonic()
+        self._tree.restart()
 
     def look(self) -> None:
-        """Look from outside for the progress that the process cannot report itself."""
-        if self._beat_at is None:  # The interpreter is still starting.
+        now = time.monotonic()
+        if now - self._looked_at < _SAMPLE_SECONDS:
+            return
+        self.silence += min(now - self._looked_at, _LONGEST_GAP)
+        self._looked_at = now
+        self._members.refresh()
+        advanced = {member.pid for member in self._members if member.has_advanced()}
+        self._members.forget_idle_dead(but=self._tree.pid)
+        if self._tree.pid in advanced or not self._members.get(self._tree.pid):
+            self.advance()  # The second: the interpreter is still starting.
+            return
+        snapshot = self._snapshot()
+        feeders = _feeders(snapshot)
+        if advanced - feeders:
             self.advance()
-        elif time.monotonic() - self._sampled_at >= _SAMPLE_SECONDS:
-            self._sampled_at = time.monotonic()
-            usage = self.tree.sample()
-            if usage:
-                # A single sample is too coarse: the kernel counts CPU time in hundredths.
-                self.usage = usage._replace(cpu=(usage.cpu + (self.usage.cpu or usage.cpu)) / 2)
-                if self._works_unseen(usage):
-                    self._advanced_at = self._sampled_at
+        elif self._works_unseen(snapshot, feeders, self._tree.sample()):
+            self.silence, self.memory_before = 0.0, None
 
-    def long_work(self, stack: Stack) -> Optional[str]:
-        """The name of the slow but healthy work that a silent process is at, if any."""
-        if self.usage.cpu < BUSY:
-            return None
-        if activity.imports_a_library(stack):
-            return "importing a library"
-        # A graph's first run also looks like compiling when it waits for a feeder that spins.
-        feeder_runs = any(map(user_location, list(self.threads.values())[1:]))
-        return "compiling" if activity.compiles(stack) and not feeder_runs else None
+    def _snapshot(self) -> Snapshot:
+        members = sorted(self._members, key=lambda member: member.pid != self._tree.pid)
+        return Snapshot([member.as_process() for member in members])
 
-    def _works_unseen(self, usage: Usage) -> bool:
-        if usage.read + usage.children_read >= _READING_BYTES_A_SECOND:
-            return True
-        return usage.children_cpu >= BUSY and not activity.waits_for_input(self.main_stack)
+    def _works_unseen(self, snapshot: Snapshot, feeders: Set[int], usage: Dict[int, Usage]) -> bool:
+        """Look from outside for the progress that a process cannot report itself."""
+        if not usage:
+            return False
+        grew = self._grew(sum(used.memory for used in usage.values()))
+        starved = {process.pid for process in _starved(snapshot)}
+        feeders = feeders | _below(starved | feeders, usage)
+        # A feeder that reads the same files over and over finds them cached, and keeps nothing.
+        read = sum(
+            used.read_from_disk if pid in starved | feeders and not grew else used.read
+            for pid, used in usage.items()
+        )
+        trainers = {process.pid for process in snapshot.processes if process.trains}
+        helpers = set(usage) - feeders - trainers - starved - {self._tree.pid}
+        return read >= _READING_BYTES_A_SECOND or any(usage[pid].cpu >= BUSY for pid in helpers)
+
+    def _grew(self, memory: int) -> bool:
+        if self.memory_before is None:
+            self.memory_before = self._most_memory = memory
+        grew = memory >= self._most_memory + _GROWING_BYTES
+        self._most_memory = memory if grew else self._most_memory
+        return grew
+
+
+def long_work(snapshot: Snapshot) -> Optional[str]:
+    """The name of the slow but healthy work that a silent run is at, if any."""
+    return next(filter(None, map(_long_work, snapshot.processes)), None)
+
+
+def _long_work(process: Process) -> Optional[str]:
+    if process.cpu < BUSY:
+        return None
+    if activity.imports_a_library(process.stack):
+        return "importing a library"
+    # A graph's first run also looks like compiling when it waits for a feeder that spins.
+    feeder_runs = activity.waits_for_input(process.stack) and any(
+        thread.location and not activity.offers_to_a_queue(thread.stack)
+        for thread in process.threads[1:]
+    )
+    return "compiling" if activity.compiles(process.stack) and not feeder_runs else None
+
+
+def _starved(snapshot: Snapshot) -> List[Process]:
+    return [p for p in snapshot.processes if p.alive and activity.is_being_fed(p.stack)]
+
+
+def _feeders(snapshot: Snapshot) -> Set[int]:
+    """Whatever these compute, it is no progress while training gets nothing from them."""
+    below = [child for process in _starved(snapshot) for child in snapshot.descendants(process)]
+    workers = [p for p in snapshot.processes if activity.is_loader_worker(p.stack)]
+    return {process.pid for process in below + workers if not process.trains}
+
+
+def _below(ancestors: Set[int], usage: Dict[int, Usage]) -> Set[int]:
+    """Their descendants, Python or not."""
+    found: Set[int] = set()
+    while True:
+        children = {pid for pid, used in usage.items() if used.parent in ancestors | found}
+        if children <= found:
+            return found
+        found |= children

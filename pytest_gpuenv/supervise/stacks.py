@@ -2,14 +2,21 @@
 
 import re
 import signal
-from typing import List
+from typing import List, Optional
 
 from ..findings.frames import Frame
 
-FILE_NAME = "stacks"
 # A signal that frameworks and job schedulers leave alone; they use SIGUSR1 and SIGUSR2.
 DUMP_SIGNAL = getattr(signal, "SIGRTMAX", None) or getattr(signal, "SIGUSR2", None)
 
+_FATAL = {
+    "Aborted": "SIGABRT",
+    "Bus error": "SIGBUS",
+    "Floating point exception": "SIGFPE",
+    "Floating-point exception": "SIGFPE",
+    "Illegal instruction": "SIGILL",
+    "Segmentation fault": "SIGSEGV",
+}
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _HEADING = re.compile(r"^(Current thread|Thread|Stack)\b.*most recent call first.*$", re.MULTILINE)
 _ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")
@@ -22,6 +29,12 @@ def parse_dump(text: str) -> List[Frame]:
     running = [frames for heading, frames in threads if heading != "Thread" and frames]
     candidates = running or [frames for _, frames in threads]  # The main thread is listed last.
     return candidates[-1] if candidates else []
+
+
+def fatal_signal(text: str) -> Optional[str]:
+    """The name of the signal that a dump was written for, if the process died of one."""
+    found = re.findall(r"^Fatal Python error: (.*)", text, re.MULTILINE)
+    return _FATAL.get(found[-1], "a fatal error") if found else None
 
 
 def _frames(text: str) -> List[Frame]:

@@ -1,33 +1,34 @@
 """Waits for a child's messages, and turns its stalls and its death into findings."""
 
-import contextlib
+import math
 import os
 import time
-from typing import Callable, Iterator, NamedTuple, Optional, Tuple
-
-import psutil
+from typing import Callable, List, NamedTuple, Optional, Set, Tuple
 
 from ..diagnose import activity
-from ..diagnose.faults import Helper, Snapshot, crash_finding, stall_finding, timeout_finding
-from ..findings.finding import Finding
-from ..findings.frames import Stack, user_location
-from . import stacks
+from ..diagnose.snapshot import Snapshot
+from ..diagnose.stalls import in_largest_process, stall_finding, timeout_finding
+from ..findings.finding import Finding, render
 from .channel import Message
+from .deaths import Deaths
+from .members import Members
+from .memory import MemoryGuard
 from .process import Process
-from .progress import Progress
+from .progress import Progress, long_work
+from .snapshots import gpu_evidence, memory_evidence, take_snapshot
 from .tree import Tree
 
 _POLL_SECONDS = 0.1
-_DUMP_SECONDS = 1.0
 _EXPLAIN_AFTER_SECONDS = 60
-_LONGEST_COMMAND = 120
-_MOST_CHILDREN = 4
+# Memory that is running out leaves no time for a longer look.
+_GLANCE_SECONDS = 0.05
 
 
 class Limits(NamedTuple):
     stall: float
-    timeout: float
+    timeout: float = math.inf
     timeout_setting: str = "--gpu-timeout"
+    ram: Optional[int] = None
 
 
 class FaultError(Exception):
@@ -39,24 +40,28 @@ class FaultError(Exception):
 
 
 class Supervision:
-    def __init__(self, process: Process, limits: Limits, notify: Callable[[str], None]) -> None:
-        self._process = process
-        self._notify = notify
-        self._progress: Optional[Progress] = None
-        self._stacks = process.folder / stacks.FILE_NAME
-        self._dumps_read = 0
+    def __init__(
+        self, process: Process, limits: Limits, notify: Callable[[str], None], on_gpu: bool
+    ) -> None:
+        self.members = Members(process.folder)
+        self._process, self._notify, self._on_gpu = process, notify, on_gpu
+        self._tree = Tree(process.wait_for_start())
+        self._progress = Progress(self._tree, self.members)
+        self._memory = MemoryGuard(self._tree, limits.ram)
+        self._deaths = Deaths(self._tree.pid, self.members)
         self.begin(limits)
+
+    @property
+    def silence(self) -> float:
+        return self._progress.silence
 
     def begin(self, limits: Limits) -> None:
         """Start the clocks for a new piece of work."""
         self._limits = limits
         self._deadline = time.monotonic() + limits.timeout
         self._tighter: Optional[Tuple[float, Limits]] = None
-        self._notified = False
-
-    def forget_dumps(self) -> None:
-        """Call it while the child is idle, so that an old stack explains no new death."""
-        self._new_dump()
+        self._told: Set[object] = set()
+        self._explained = False
 
     def tighten(self, seconds: float, grace: float, setting: str) -> None:
         """Add a second limit on the whole time, counted from now, until `loosen`."""
@@ -67,100 +72,87 @@ class Supervision:
         self._tighter = None
 
     def next_message(self) -> Message:
-        """The next message that is not about supervision itself. Raises FaultError."""
-        if self._progress:
-            self._progress.advance()
-        self._check_limits()  # also for a child that never stops talking
-        while True:
-            message = self._process.receive(_POLL_SECONDS)
-            if message is None:
-                self._check_limits()
-            elif message["kind"] == "exited":
-                raise FaultError(crash_finding(message["status"], self._new_dump()))
-            elif message["kind"] == "spawned":
-                self._progress = Progress(Tree(message["pid"]))
-            elif message["kind"] != "beat":
-                return message
-            elif self._progress:
-                self._progress.beat(message)
+        """From a worker, which must not exit by itself. Raises FaultError."""
+        self._progress.advance()
+        message = None
+        while message is None:
+            message = self.poll()
+        if message["kind"] == "exited":
+            raise FaultError(self._deaths.of_worker(message["status"]))
+        return message
+
+    def poll(self) -> Optional[Message]:
+        """Wait a moment for a message. Raises FaultError if the run must be stopped."""
+        message = self._process.receive(_POLL_SECONDS)
+        if message is None or message["kind"] != "exited":
+            self._check_limits()
+        return message
+
+    def ending_findings(self, status: Optional[int]) -> List[Finding]:
+        """For a script that has exited."""
+        return self._deaths.findings(status)
+
+    def diagnose(self) -> Finding:
+        """The likely cause of the present silence."""
+        seconds = round(self.silence)
+        return stall_finding(self._with_resources(self._snapshot()), seconds)
 
     def _check_limits(self) -> None:
-        progress = self._progress
-        if progress is None:
-            return
-        if activity.in_debugger(progress.main_stack):
-            progress.advance()
+        self._progress.look()
+        self._deaths.look()
+        too_big = self._memory.check()
+        if too_big:
+            snapshot = take_snapshot(self._tree.pid, self.members, _GLANCE_SECONDS)
+            snapshot = snapshot._replace(resources=[self._ram()])
+            raise FaultError(in_largest_process(too_big, snapshot))
+        if self.silence and self._waits_for_a_person():
+            self._progress.advance()
             self.begin(self._limits)
-        progress.look()
         deadline, limits = min(filter(None, [(self._deadline, self._limits), self._tighter]))
         if time.monotonic() >= deadline:
-            snapshot = self._last_snapshot(progress, self._main_stack(progress))
-            finding = timeout_finding(snapshot, limits.timeout, limits.timeout_setting)
-            raise FaultError(finding)
-        if progress.silence >= limits.stall:
-            self._stop_unless_at_long_work(progress)
-        elif progress.silence >= _EXPLAIN_AFTER_SECONDS:
-            where = user_location(progress.main_stack)
-            work = progress.long_work(progress.main_stack)
-            at = f" at {where}" if where else ""
-            waiting = (
-                f"no progress for {progress.silence:.0f} s{at}; stopping at {limits.stall:g} s"
-            )
-            self._notify_once(f"{work}{at}; waiting for it" if work else waiting)
+            snapshot = self._with_resources(self._snapshot())
+            raise FaultError(timeout_finding(snapshot, limits.timeout, limits.timeout_setting))
+        if self.silence >= limits.stall:
+            self._look_closely(last=True)
+        elif self.silence < min(_EXPLAIN_AFTER_SECONDS, limits.stall / 2):
+            self._explained = False
+        elif not self._explained:
+            self._explained = True
+            self._look_closely(last=False)
 
-    def _stop_unless_at_long_work(self, progress: Progress) -> None:
-        stack = self._main_stack(progress)
-        work = progress.long_work(stack)
-        if work is None:
-            finding = stall_finding(self._last_snapshot(progress, stack), self._limits.stall)
-            raise FaultError(finding)
-        self._notify_once(f"{work}; waiting for it")
-        progress.advance()
+    def _waits_for_a_person(self) -> bool:
+        stacks = [member.as_process().stack for member in self.members if member.alive]
+        typing = os.isatty(0) and any(map(activity.reads_the_keyboard, stacks))
+        return typing or any(map(activity.in_debugger, stacks))
 
-    def _notify_once(self, text: str) -> None:
-        if not self._notified:
-            self._notified = True
+    def _look_closely(self, last: bool) -> None:
+        """Say why nothing happens; at the `last` look, stop the run."""
+        seconds = self._limits.stall if last else round(self.silence)
+        snapshot = self._snapshot()
+        work = long_work(snapshot)
+        main = self.members.get(self._tree.pid)
+        if work:
+            self._tell_once(work, f"{work}; waiting for it")
+            self._progress.advance()
+        self._progress.look()
+        if not (self.silence and main and main.alive):
+            return
+        finding = stall_finding(self._with_resources(snapshot), seconds)
+        if last:
+            raise FaultError(finding)
+        text = f"still waiting, and stopping after {self._limits.stall:g} s. The likely cause:"
+        self._tell_once((finding.cause, finding.location), f"{text}\n{render([finding])}")
+
+    def _tell_once(self, subject: object, text: str) -> None:
+        if subject not in self._told:
+            self._told.add(subject)
             self._notify(text)
 
-    def _main_stack(self, progress: Progress) -> Stack:
-        """A signal cuts a C `sleep` short, so it is sent only if the heartbeat has no stack."""
-        if progress.frozen or not progress.main_stack:
-            return self._dump(progress.tree.pid) or progress.main_stack
-        return progress.main_stack
+    def _snapshot(self) -> Snapshot:
+        return take_snapshot(self._tree.pid, self.members)
 
-    def _last_snapshot(self, progress: Progress, stack: Stack) -> Snapshot:
-        """For a process that is about to be killed, since it signals the children."""
-        others = list(progress.threads.items())[1:]
-        threads = [Helper(f"thread {name}", s) for name, s in others if user_location(s)]
-        frozen = progress.frozen
-        return Snapshot(
-            stack, progress.usage.cpu, frozen, [*threads, *self._children(progress.tree)]
-        )
+    def _with_resources(self, snapshot: Snapshot) -> Snapshot:
+        return snapshot._replace(resources=[self._ram(), *(gpu_evidence() if self._on_gpu else ())])
 
-    def _children(self, tree: Tree) -> Iterator[Helper]:
-        for child in tree.children()[:_MOST_CHILDREN]:
-            with contextlib.suppress(psutil.Error):
-                if tree.is_fork(child):
-                    yield Helper(f"child process {child.pid}", self._dump(child.pid))
-                else:
-                    command = " ".join(child.cmdline())[:_LONGEST_COMMAND]
-                    yield Helper(f"child process {child.pid} is {child.status()}: {command}", ())
-
-    def _dump(self, pid: int) -> Stack:
-        if not stacks.DUMP_SIGNAL or not self._stacks.exists():
-            return []
-        size = self._dumps_read = self._stacks.stat().st_size
-        with contextlib.suppress(OSError):
-            os.kill(pid, stacks.DUMP_SIGNAL)
-        deadline = time.monotonic() + _DUMP_SECONDS
-        while time.monotonic() < deadline:  # until the dump has begun and stopped growing
-            time.sleep(0.03)
-            before, size = size, self._stacks.stat().st_size
-            if size == before > self._dumps_read:
-                break
-        return self._new_dump()
-
-    def _new_dump(self) -> Stack:
-        data = self._stacks.read_bytes() if self._stacks.exists() else b""
-        start, self._dumps_read = self._dumps_read, len(data)
-        return stacks.parse_dump(data[start:].decode(errors="replace"))
+    def _ram(self) -> str:
+        return memory_evidence(self._tree.memory(), self._progress.memory_before, self.silence)

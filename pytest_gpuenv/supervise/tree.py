@@ -6,66 +6,88 @@ from typing import Dict, List, NamedTuple, Optional
 
 import psutil
 
+_LONGEST_COMMAND = 120
+
 
 class Usage(NamedTuple):
-    cpu: float = 0.0  # in cores
-    children_cpu: float = 0.0
-    read: float = 0.0  # in bytes a second, by the process itself
-    children_read: float = 0.0
-
-
-class _Totals(NamedTuple):
-    cpu_seconds: float
-    bytes_read: int
+    parent: int = 0
+    memory: int = 0  # resident bytes
+    # Totals in a reading, and amounts a second in a sample:
+    cpu: float = 0.0
+    read: float = 0.0  # bytes, from files and pipes
+    read_from_disk: float = 0.0
 
 
 class Tree:
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self._totals: Dict[int, _Totals] = {}
-        self._sampled_at: Optional[float] = None
+        self._reading: Dict[int, Usage] = {}
+        self._read_at: Optional[float] = None
 
-    def children(self) -> List[psutil.Process]:
+    def processes(self) -> List[psutil.Process]:
         with contextlib.suppress(psutil.Error):
-            return psutil.Process(self.pid).children(recursive=True)
+            root = psutil.Process(self.pid)
+            return [root, *root.children(recursive=True)]
         return []
 
-    def is_fork(self, child: psutil.Process) -> bool:
-        with contextlib.suppress(psutil.Error):
-            return child.cmdline() == psutil.Process(self.pid).cmdline()
-        return False
+    def memory(self, exact: bool = False) -> int:
+        """Forks share pages, which only the slow and exact way counts once."""
+        total = 0
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                info = process.memory_full_info() if exact else process.memory_info()
+                total += getattr(info, "pss", info.rss)
+        return total
 
     def restart(self) -> None:
         """Let the next sample be a baseline only."""
-        self._sampled_at = None
+        self._read_at = None
 
-    def sample(self) -> Optional[Usage]:
-        """The use since the sample before, if there was one."""
-        before, since = self._totals, self._sampled_at
-        self._totals, self._sampled_at = self._read(), time.monotonic()
-        if since is None or self.pid not in self._totals:
-            return None
-        seconds = self._sampled_at - since
-        cpu, read = {}, {}
-        for pid, now in self._totals.items():
-            then = before.get(pid, _Totals(0.0, 0))
-            cpu[pid] = (now.cpu_seconds - then.cpu_seconds) / seconds
-            read[pid] = (now.bytes_read - then.bytes_read) / seconds
-        own_cpu, own_read = cpu.pop(self.pid), read.pop(self.pid)
-        return Usage(own_cpu + sum(cpu.values()), sum(cpu.values()), own_read, sum(read.values()))
+    def sample(self) -> Dict[int, Usage]:
+        """Each process's use since the sample before, if there was one."""
+        before, since = self._reading, self._read_at
+        self._reading, self._read_at = self._read(), time.monotonic()
+        if since is None:
+            return {}
+        seconds = max(self._read_at - since, 0.01)
+        sample = {}
+        for pid, now in self._reading.items():
+            rates = ((a - b) / seconds for a, b in zip(now[2:], before.get(pid, Usage())[2:]))
+            sample[pid] = Usage(now.parent, now.memory, *rates)
+        return sample
 
-    def _read(self) -> Dict[int, _Totals]:
-        totals = {}
-        for pid in [self.pid, *(child.pid for child in self.children())]:
+    def thread_times(self) -> Dict[int, float]:
+        """Seconds of CPU, by native id."""
+        times = {}
+        for process in self.processes():
             with contextlib.suppress(psutil.Error):
-                process = psutil.Process(pid)
-                totals[pid] = _Totals(sum(process.cpu_times()[:2]), _bytes_read(process))
-        return totals
+                times.update({t.id: t.user_time + t.system_time for t in process.threads()})
+        return times
+
+    def _read(self) -> Dict[int, Usage]:
+        reading = {}
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error), process.oneshot():
+                memory, cpu = process.memory_info().rss, sum(process.cpu_times()[:2])
+                reading[process.pid] = Usage(process.ppid(), memory, cpu, *_bytes_read(process))
+        return reading
 
 
-def _bytes_read(process: psutil.Process) -> int:
+def is_alive(pid: int) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def command_of(pid: int) -> str:
+    with contextlib.suppress(psutil.Error):
+        return " ".join(psutil.Process(pid).cmdline())[:_LONGEST_COMMAND]
+    return ""
+
+
+def _bytes_read(process: psutil.Process) -> List[int]:
     try:
         counters = process.io_counters()
     except (AttributeError, psutil.Error, RuntimeError, ValueError):  # macOS, and some sandboxes
-        return 0
-    return getattr(counters, "read_chars", 0) + counters.read_bytes
+        return [0, 0]
+    return [getattr(counters, "read_chars", 0) + counters.read_bytes, counters.read_bytes]

@@ -1,22 +1,23 @@
 """Watches and judges marked tests, in the process that runs them."""
 
 import contextlib
-import inspect
 import os
 from typing import Any, Generator, List, Optional
 
 import pytest
 
+from ..agent.agent import Agent
 from ..diagnose.exceptions import exception_finding
 from ..findings.finding import ERROR, Finding, Location, render
-from ..findings.frames import disown, is_user_file, short_path
+from ..findings.frames import is_user_file, short_path
 from ..frameworks.adapter import Adapter
-from ..watch.placement import judge_placement
+from ..frameworks.registry import attach
+from ..watch.job import Job
 from ..watch.recorder import Recorder
-from ..watch.recording import Recording
-from ..watch.training import judge_finiteness, judge_training
+from ..watch.training import judge_finiteness
 from . import outcomes, private
 from .adapters import find_adapters
+from .children import Children
 from .hardware import Hardware
 from .ledger import Ledger
 from .markers import WANTED, Wanted, wanted_by
@@ -27,10 +28,13 @@ from .shared import OnePerRun
 class Checker(OnePerRun):
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(config)
-        self.recorder = Recorder()
+        self._agent = Agent.current
+        self.recorder = self._agent.recorder if self._agent else Recorder()
+        self._children: Optional[Children] = None
         self.adapters: List[Adapter] = []
         self._hardware = Hardware.of(config)
-        config.add_cleanup(self.recorder.close)
+        if not self._agent:
+            config.add_cleanup(self.recorder.close)
         self._attach_new_adapters()
 
     def adopt(self, items: List[pytest.Item]) -> None:
@@ -50,6 +54,9 @@ class Checker(OnePerRun):
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         wanted = item.stash.get(WANTED, Wanted())
+        if self._agent:
+            self._agent.forget()
+            self._children = Children(self._agent.folder)
         if wanted.smoke_train or wanted.gpu_placement:
             self.recorder.start()
 
@@ -57,9 +64,9 @@ class Checker(OnePerRun):
     def pytest_runtest_call(self, item: pytest.Item) -> None:
         """Runs after the test's body, and only if that raised nothing."""
         __tracebackhide__ = True
-        recording = self._stop_recording(item)
-        if recording and not private.has_unittest_failure(item):
-            outcomes.conclude(item, self._judge(item, recording))
+        job = self._stop_recording(item)
+        if job and not private.has_unittest_failure(item):
+            outcomes.conclude(item, self._judge(item, job))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
@@ -86,8 +93,7 @@ class Checker(OnePerRun):
         for adapter in find_adapters(self.config):
             if adapter.name not in [known.name for known in self.adapters]:
                 self.adapters.append(adapter)
-                disown(inspect.getfile(type(adapter)))
-                adapter.attach(self.recorder)
+        attach(self.adapters, self.recorder)
 
     def _stop_if_promised_a_gpu(self) -> None:
         if self.config.option.gpu_device and settings_of(self.config).device == "real":
@@ -96,23 +102,28 @@ class Checker(OnePerRun):
                 message = f"--gpu-device=real, and no GPU is usable.\n\n{render(obstacles)}"
                 pytest.exit(message, returncode=pytest.ExitCode.TESTS_FAILED)
 
-    def _stop_recording(self, item: pytest.Item) -> Optional[Recording]:
+    def _stop_recording(self, item: pytest.Item) -> Optional[Job]:
         recording = self.recorder.recording
         self.recorder.stop()
-        if recording:
-            outcomes.remark(item, seen=recording.to_json())
-        return recording
+        if recording is None:
+            return None
+        delegated = not (recording.steps or recording.operations)
+        job = Job(
+            [recording, *(self._children.recordings() if self._children and delegated else ())]
+        )
+        outcomes.remark(item, seen=job.to_json())
+        return job
 
-    def _judge(self, item: pytest.Item, recording: Recording) -> List[Finding]:
+    def _judge(self, item: pytest.Item, job: Job) -> List[Finding]:
         wanted = item.stash[WANTED]
         findings = []
         if wanted.smoke_train:
-            findings += judge_training(recording, wanted.min_steps, wanted.loss_falls)
+            findings += job.judge_training(wanted.min_steps, wanted.loss_falls)
         if wanted.gpu_placement or wanted.placement:
             if self._hardware.device == "cpu":
                 outcomes.remark(item, placement_skipped=True)
             else:
-                findings += judge_placement(recording, wanted.min_share)
+                findings += job.judge_placement(wanted.min_share)
         if settings_of(self.config).strict:
             findings = [f._replace(severity=ERROR) if f.inconclusive else f for f in findings]
         return [f._replace(location=f.location or _definition(item)) for f in findings]

@@ -7,11 +7,12 @@ import pytest
 from ..diagnose.machine import machine_findings
 from ..diagnose.stack import stack_findings
 from ..findings.finding import Finding, counted
+from ..findings.units import parse_size
 from ..frameworks.project import used_frameworks
 from ..stack.libraries import load_libraries
 from ..stack.machine import Machine, read_machine
 from .adapters import find_adapters
-from .markers import Wanted, parse_size
+from .markers import Wanted
 from .settings import settings_of
 from .shared import OnePerRun
 
@@ -43,11 +44,7 @@ class Hardware(OnePerRun):
         return self._obstacles
 
     def describe(self, device: str) -> str:
-        if device == "cpu":
-            return "the CPU, not a GPU"
-        names = [gpu.name for gpu in self.machine.visible_gpus]
-        cards = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
-        return f"{cards}, driver {self.machine.driver}" if cards else "the driver shows no GPU"
+        return self.machine.describe(device)
 
     def unmet_need(self, wanted: Wanted) -> Optional[str]:
         """Why a test must be skipped, if it must."""

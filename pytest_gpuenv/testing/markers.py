@@ -1,16 +1,16 @@
 """What a test's markers ask for."""
 
-import re
 from typing import Any, Callable, Dict, NamedTuple, Optional
 
 import pytest
+
+from ..findings.units import parse_size
 
 _ARGUMENTS = {
     "gpu": ("count", "memory", "stall", "timeout"),
     "gpu_placement": ("min_share", "stall", "timeout"),
     "smoke_train": ("min_steps", "loss_falls", "placement", "min_share", "stall", "timeout"),
 }
-_SIZE = re.compile(r"\s*([0-9]{1,9}(?:\.[0-9]+)?)\s*([MGT])(I?)B?\s*", re.IGNORECASE)
 
 
 class Wanted(NamedTuple):
@@ -30,15 +30,6 @@ class Wanted(NamedTuple):
 
 
 WANTED = pytest.StashKey[Wanted]()
-
-
-def parse_size(text: Any) -> Optional[int]:
-    """Bytes, or None for what is no size. A GB is 10**9 bytes, so a "16 GB" card has 16GB."""
-    match = _SIZE.fullmatch(text) if isinstance(text, str) else None
-    if not match:
-        return None
-    number, prefix, binary = match.groups()
-    return int(float(number) * (1024 if binary else 1000) ** ("MGT".index(prefix.upper()) + 2))
 
 
 class _Rule(NamedTuple):

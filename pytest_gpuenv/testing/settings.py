@@ -8,6 +8,9 @@ from typing import Any, List, NamedTuple, Optional, Tuple
 
 import pytest
 
+from ..findings.report import can_be_written
+from ..findings.units import parse_size
+
 DEVICES = ("real", "cpu")
 
 
@@ -17,6 +20,7 @@ class Settings(NamedTuple):
     frameworks: Optional[List[str]]  # None: those that the project uses
     stall: float
     timeout: float
+    max_ram: Optional[int]
     report: Optional[Path]
     strict: bool
 
@@ -32,6 +36,7 @@ def settings_of(config: pytest.Config) -> Settings:
             frameworks=_frameworks(*_given(config, "frameworks")),
             stall=_seconds(*_given(config, "stall"), default=300),
             timeout=_seconds(*_given(config, "timeout"), default=1800),
+            max_ram=_size(*_given(config, "max_ram")),
             report=_report(config, *_given(config, "report")),
             strict=bool(_given(config, "strict")[0]),
         )
@@ -48,7 +53,7 @@ def _given(config: pytest.Config, name: str) -> Tuple[Any, str]:
     for options in config.option, config.known_args_namespace:
         value = getattr(options, f"gpu_{name}", None)
         if value is not None:
-            return value, f"--gpu-{name}"
+            return value, f"--gpu-{name}".replace("_", "-")
     source = f"the ini setting gpu_{name}"
     try:
         value = config.getini(f"gpu_{name}")
@@ -83,16 +88,17 @@ def _seconds(value: Any, source: str, default: float) -> float:
     return seconds
 
 
+def _size(value: Optional[str], source: str) -> Optional[int]:
+    if value is not None and not parse_size(value):
+        raise pytest.UsageError(f"{source} must be a size such as 16GB, not {value!r}")
+    return parse_size(value)
+
+
 def _report(config: pytest.Config, value: Optional[str], source: str) -> Optional[Path]:
     if value is None:
         return None
     base = config.invocation_params.dir if source.startswith("--") else config.rootpath
     path = base / os.path.expanduser(value)
-    folder = next(parent for parent in path.parents if parent.exists())
-    if (
-        path.is_dir()
-        or not folder.is_dir()
-        or not os.access(path if path.exists() else folder, os.W_OK)
-    ):
+    if not can_be_written(path):
         raise pytest.UsageError(f"{source} must name a file that can be written, not {value!r}")
     return path

@@ -2,6 +2,8 @@
 
 import collections
 import math
+import numbers
+from time import monotonic
 from typing import Any, Deque, List, NamedTuple, Optional, Tuple
 
 from ..findings.finding import Location
@@ -9,6 +11,7 @@ from ..findings.finding import Location
 _WINDOW = 10
 # Reading a value on a GPU waits for the GPU, so values are read in batches.
 _READ_EVERY = 32
+_READ_SECONDS = 2.0
 
 
 class Loss(NamedTuple):
@@ -25,14 +28,17 @@ class LossHistory:
         self.not_finite: Optional[Loss] = None
         self.before_not_finite: Optional[Loss] = None
         self._unread: List[Loss] = []
+        self._read_at = -math.inf
 
     def add(self, loss: Loss) -> None:
         self._unread.append(loss)
-        if len(self._unread) >= _READ_EVERY:
+        due = len(self._unread) >= _READ_EVERY or monotonic() - self._read_at >= _READ_SECONDS
+        if due or isinstance(loss.value, numbers.Real):
             self.read()
 
     def read(self) -> None:
         unread, self._unread = self._unread, []
+        self._read_at = monotonic()
         for loss in unread:
             self._keep(loss._replace(value=float(loss.value)))
 

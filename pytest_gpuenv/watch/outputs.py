@@ -1,14 +1,14 @@
 """Judges what training leaves behind: its metrics and its checkpoint."""
 
 import json
-from typing import Any, Iterator, List, Optional, Sequence, Tuple
+from typing import Any, List, Optional, Sequence, Tuple
 
+from ..diagnose.values import unfit_for_json
 from ..findings.finding import Finding, counted
 from ..findings.frames import caller_location
 from .weights import Fingerprint
 
 _MOST_NAMED = 5
-_JSON_SCALARS = (str, int, float, type(None))
 
 NamedFingerprints = Sequence[Tuple[str, Optional[Fingerprint]]]
 
@@ -17,7 +17,7 @@ def judge_metrics(metrics: Any) -> List[Finding]:
     try:
         json.dumps(metrics)
     except (TypeError, ValueError, RecursionError) as error:
-        culprits = [] if isinstance(error, RecursionError) else list(_unfit(metrics, "metrics", ()))
+        culprits = [sentence for sentence, _ in unfit_for_json(metrics, "metrics")]
         first, *others = culprits or [f"metrics fails with {error}"]
         message = f"{first}, which JSON cannot hold."
         return [Finding("not-serializable", message, _some(others), caller_location())]
@@ -41,20 +41,3 @@ def judge_checkpoint(saved: NamedFingerprints, loaded: NamedFingerprints) -> Lis
 def _some(lines: List[str]) -> List[str]:
     rest = len(lines) - _MOST_NAMED
     return [*lines[:_MOST_NAMED], f"and {rest} more"] if rest > 0 else lines
-
-
-def _unfit(value: Any, path: str, holders: Tuple[int, ...]) -> Iterator[str]:
-    if id(value) in holders:
-        yield f"{path} contains itself"
-    elif isinstance(value, (dict, list, tuple)):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if not isinstance(key, _JSON_SCALARS):
-                yield f"the key {key!r} of {path} is {_kind(key)}"
-            yield from _unfit(item, f"{path}[{key!r}]", (*holders, id(value)))
-    elif not isinstance(value, _JSON_SCALARS):
-        yield f"{path} is {_kind(value)}"
-
-
-def _kind(value: Any) -> str:
-    package, name = type(value).__module__.partition(".")[0], type(value).__name__
-    return f"a {name}" if package == "builtins" else f"a {package}.{name}"

@@ -17,11 +17,11 @@ def judge_placement(recording: Recording, min_share: float, wanted: str = "gpu")
         return [_fallback(recording, min_share, wanted, weights_strayed)]
     if PLACEMENT in recording.unwatched:
         message = "Placement could not be watched in this version of the framework."
-        fix = "Assert the device of a result in the test; docs/frameworks.md lists the versions."
+        fix = "Assert the device of a result in your code; docs/frameworks.md lists the versions."
         return [not_observed(message, [recording.unwatched[PLACEMENT]], fix)]
     if not operations:
         message = "No matrix product, convolution, recurrent layer or attention was seen."
-        return [not_observed(message, fix="Run the model in the test's own body and process.")]
+        return [not_observed(message, fix="Run the model, with a supported framework.")]
     return []
 
 

@@ -2,9 +2,13 @@
 
 import contextlib
 import functools
-from typing import Any, Callable, Dict, Hashable, Iterable, Iterator, Optional
+import inspect
+import sys
+import threading
+from typing import Any, Callable, Dict, Hashable, Iterable, Iterator, List, Optional, Set
 
 from ..diagnose.exceptions import poisons_cuda, summarise
+from ..findings.finding import Location
 from ..findings.frames import caller_location
 from .imports import ImportHooks
 from .losses import Loss
@@ -21,6 +25,16 @@ class Recorder:
     def __init__(self) -> None:
         self.progress = 0
         self.recording: Optional[Recording] = None
+        #: The names of the adapters that report here.
+        self.attached: Set[str] = set()
+        #: Ways to find the fields of `diagnose.snapshot.Clues`, called from another thread.
+        self.clues: Dict[str, Callable[[], Any]] = {}
+        #: Tells a supervisor of new clues at once, before a call that may freeze the process.
+        self.publish: Callable[[], None] = lambda: None
+        #: Called before each step, with the number made so far. It may end the process.
+        self.gate: Optional[Callable[[int], None]] = None
+        #: Each waits for reports that are still on their way, as from a GPU.
+        self.barriers: List[Callable[[], Any]] = []
         self._never_watched: Dict[str, str] = {}
         self._imports = ImportHooks()
         self._undo = contextlib.ExitStack()
@@ -36,6 +50,8 @@ class Recorder:
             return
         try:
             with self.guard(TRAINING):
+                for barrier in self.barriers:
+                    barrier()
                 recording.read_losses()
                 recording.weights.check()
         finally:
@@ -72,8 +88,21 @@ class Recorder:
             __tracebackhide__ = True
             return wrapper(original, *args, **kwargs)
 
+        with contextlib.suppress(TypeError, ValueError):  # Keras reads the arguments of `fit`.
+            wrapped.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]
         setattr(owner, name, wrapped)
         self.on_close(lambda: setattr(owner, name, original))
+
+    def wrap_if_there(self, target: str, wrapper: Callable[..., Any]) -> None:
+        """Wrap "module:Class.method" once it is imported. For what no verdict depends on."""
+        module, path = target.split(":")
+        *owners, name = path.split(".")
+
+        def imported(_: str) -> None:
+            with contextlib.suppress(AttributeError, TypeError):
+                self.wrap(functools.reduce(getattr, owners, sys.modules[module]), name, wrapper)
+
+        self._imports.when_imported(module, imported)
 
     @contextlib.contextmanager
     def guard(self, *aspects: str) -> Iterator[None]:
@@ -118,8 +147,11 @@ class Recorder:
     def loss(self, value: Any) -> None:
         """The loss of the coming step. `float(value)` is taken later."""
         if self.recording:
-            step = self.recording.optimizer_steps + 1
-            self.recording.seen_losses.add(Loss(value, step, caller_location()))
+            self.loss_of_step(value, self.recording.optimizer_steps + 1, caller_location())
+
+    def loss_of_step(self, value: Any, step: int, location: Optional[Location]) -> None:
+        if self.recording:
+            self.recording.seen_losses.add(Loss(value, step, location))
 
     def epoch_loss(self, value: float) -> None:
         """The mean over an epoch, which shows a trend better than its batches do."""
@@ -131,8 +163,16 @@ class Recorder:
         self, optimizer: Any, weights: Callable[[], Iterable[Weight]], version: Hashable = None
     ) -> None:
         """`weights` is called once for each optimizer, and again whenever `version` is new."""
+        self.about_to_step()
         if self.recording:
             self.recording.weights.add(optimizer, version, weights)
+
+    def about_to_step(self) -> None:
+        """Called in the thread that trains, even where another one reports the steps."""
+        if self.recording:
+            self.recording.timing.thread = threading.get_ident()
+            if self.gate:
+                self.gate(self.recording.steps)
 
     def skipped_step(self) -> None:
         """A loss scaler left a step out, because its gradients were not finite."""
@@ -147,8 +187,9 @@ class Recorder:
             before = recording.optimizer_steps
             recording.optimizer_steps += count
             recording.steps_uncounted |= uncounted
+            recording.timing.step(count)
             if not before:
-                recording.step_location = caller_location()
+                recording.step_location = recording.step_location or caller_location()
             doubled = recording.optimizer_steps.bit_length() > before.bit_length()
             if before < _EARLY_STEPS or doubled:
                 recording.weights.look_for_change()

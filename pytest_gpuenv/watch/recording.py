@@ -1,10 +1,11 @@
-"""What was seen during one test."""
+"""What was seen during one test, or in one process of a script."""
 
 import collections
 from typing import Any, Counter, Dict, Optional, Tuple
 
 from ..findings.finding import Location
 from .losses import LossHistory
+from .timing import Timing
 from .weights import WeightHistory
 
 # The two things that can be watched, or fail to be.
@@ -25,6 +26,9 @@ class Recording:
         self.weights = WeightHistory()
         self.operations: Counter[Tuple[str, str]] = collections.Counter()  # by device and name
         self.operation_locations: Dict[Tuple[str, str], Optional[Location]] = {}
+        self.timing = Timing()
+        self.saved = False  # a checkpoint, after a step
+        self.rank: Optional[int] = None
         self.unwatched = dict(unwatched)  # why TRAINING or PLACEMENT could not be watched
 
     @property

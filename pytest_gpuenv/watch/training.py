@@ -5,7 +5,7 @@ from typing import Iterator, List
 from ..findings.finding import ERROR, NOTE, WARNING, Finding, counted, not_observed
 from .recording import TRAINING, Recording
 
-_DECLARE_STEPS = "Call smoke.step(loss) after each update."
+_DECLARE_STEPS = "In a test, call smoke.step(loss) after each update."
 
 
 def judge_training(recording: Recording, min_steps: int, loss_falls: bool) -> List[Finding]:
@@ -43,17 +43,17 @@ def _too_few_steps(recording: Recording, min_steps: int) -> Finding:
         return not_observed(message, fix="Use min_steps=1.")
     if recording.gradients_seen and not (recording.steps or recording.skipped_steps):
         message = "Gradients were computed, and no known optimizer applied them."
-        fix = f"If the weights are updated by hand: {_DECLARE_STEPS} Otherwise step the optimizer."
+        fix = f"Step the optimizer. Updates written by hand cannot be seen. {_DECLARE_STEPS}"
         return not_observed(message, fix=fix)
     message = f"{counted(recording.steps, 'optimizer step')} ran; min_steps is {min_steps}."
     evidence = [f"{counted(sum(recording.operations.values()), 'heavy operation')} ran"]
-    fix = "Give the test more batches or epochs, or lower min_steps."
+    fix = "Train for more batches or epochs, or lower min_steps."
     if recording.skipped_steps:
         skipped = counted(recording.skipped_steps, "step")
         evidence.append(f"the loss scaler skipped {skipped}, whose gradients were not finite")
         fix += " A scaler skips a few steps at first; if it never stops, look for NaN gradients."
     elif not recording.steps:
-        evidence.append("no gradients were computed, in this process and during this test")
+        evidence.append("no gradients were computed")
         fix = ""
     return Finding("no-steps", message, evidence, recording.step_location, fix)
 
@@ -75,7 +75,7 @@ def _loss_course(recording: Recording, must_fall: bool) -> Iterator[Finding]:
         severity = ERROR if must_fall else WARNING
         yield Finding("loss-not-falling", message, evidence, recording.step_location, "", severity)
     elif not losses.count:
-        fix = "Return the loss from the compiled step, or pass it to smoke.step(loss)."
+        fix = f"Return the loss from the compiled step. {_DECLARE_STEPS}"
         unseen = not_observed("The loss was not seen, so it was not checked.", fix=fix)
         yield unseen if must_fall else unseen._replace(severity=NOTE)
     elif must_fall and not trend:

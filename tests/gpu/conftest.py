@@ -15,11 +15,21 @@ def card():
 
 
 @pytest.fixture
-def on_card(request, card, project):
+def installed():
+    """A GPU machine may have no package index, so what it lacks is skipped."""
+
+    def require(module):
+        if importlib.util.find_spec(module) is None:
+            pytest.skip(f"{module} is not installed")
+
+    return require
+
+
+@pytest.fixture
+def on_card(request, card, installed, project):
     """Runs a module's tests on the card, beside the built-in checks of its `FRAMEWORK`."""
     framework = request.module.FRAMEWORK
-    if importlib.util.find_spec(framework) is None:
-        pytest.skip(f"{framework} is not installed")
+    installed(framework)
 
     def run(source, checks=False):
         project.write(source)

@@ -1,6 +1,6 @@
 /* A stand-in for the driver's management library. NVIDIA's own Python binding talks to it.
    STAND_IN_GPUS is the number of cards, STAND_IN_ERROR an NVML error code for the start,
-   and STAND_IN_FREE_MB the free memory. */
+   STAND_IN_FREE_MB the free memory, and STAND_IN_BUSY the utilisation. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -48,5 +48,10 @@ int nvmlDeviceGetMemoryInfo(long handle, unsigned long long *memory) {
   memory[0] = 15360ULL << 20;
   memory[1] = (unsigned long long)setting("STAND_IN_FREE_MB", 15000) << 20;
   memory[2] = memory[0] - memory[1];
+  return 0;
+}
+
+int nvmlDeviceGetUtilizationRates(long handle, unsigned *rates) {
+  rates[0] = rates[1] = setting("STAND_IN_BUSY", 0);
   return 0;
 }

@@ -1,4 +1,4 @@
-"""A user's project in a temporary folder, and real pytest runs in it."""
+"""A user's project in a temporary folder, and real runs of pytest and gpuenv in it."""
 
 import json
 import os
@@ -44,8 +44,18 @@ class Run:
     def causes(self):
         return [f["cause"] for f in self.report["findings"] if f["severity"] == "error"]
 
-    def finding(self, test):
-        return self.tests[test]["findings"][0]
+    def finding(self, test=None):
+        """The first of a test, or of the whole run."""
+        return (self.tests[test] if test else self.report)["findings"][0]
+
+    @property
+    def evidence(self):
+        return "\n".join(self.finding()["evidence"])
+
+    @property
+    def verdict(self):
+        """The first finding's cause, and the text of its line."""
+        return self.finding()["cause"], self.line_of(self.finding())
 
     def line_of(self, finding):
         """The text of the source line that a finding points at."""
@@ -80,15 +90,12 @@ class Project:
     def command(self, *args):
         return [self.python, "-m", "pytest", *args]
 
+    def spawn(self, command, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT):
+        streams = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": stderr}
+        return subprocess.Popen(command, cwd=str(self.folder), env=self.env, **streams)
+
     def start(self, *args):
-        return subprocess.Popen(
-            self.command(*args),
-            cwd=str(self.folder),
-            env=self.env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
+        return self.spawn(self.command(*args))
 
     def finish(self, process):
         try:
@@ -107,6 +114,18 @@ class Project:
 
     def smoke(self, *args):
         return self.run(*SMOKE, *args)
+
+    def gpuenv_command(self, *args):
+        """`gpuenv run` with a report, on the CPU unless `args` name another device."""
+        usual = "run", "--device=cpu", "--report=report.json"
+        return [self.python, "-m", "pytest_gpuenv", *usual, *args]
+
+    def gpuenv(self, *args):
+        return self.finish(self.spawn(self.gpuenv_command(*args)))
+
+    def script(self, source, *options):
+        self.write(source, "train.py")
+        return self.gpuenv(*options, "train.py")
 
     def processes(self):
         """Whatever this project's runs have started and is still alive."""

@@ -77,7 +77,7 @@ def test_smoke_train(toy_project, options):
     assert next(run.junit.iter("failure")).get("message") == (
         "no-steps: 5 optimizer steps ran; min_steps is 6."
     )
-    assert "fix: Give the test more batches" in next(run.junit.iter("failure")).text
+    assert "fix: Train for more batches" in next(run.junit.iter("failure")).text
     schema = json.loads((PACKAGE / "findings" / "report.schema.json").read_text("utf-8"))
     jsonschema.validate(run.report, schema)
 

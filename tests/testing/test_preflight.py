@@ -114,7 +114,7 @@ def test_a_worker_that_took_the_gpus_memory_makes_way_for_the_checks(toy_project
 
 
 def test_no_framework(project):
-    hide = "import sys\nsys.modules.update(tensorflow=None, torch=None)"
+    hide = "import sys\nsys.modules.update(jax=None, spacy=None, tensorflow=None, torch=None)"
     project.write(hide, "hide.py")
     run = project.run(*ON_CPU, "-p", "hide")
     assert (run.status, run.causes) == (1, ["no-framework"])

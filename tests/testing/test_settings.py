@@ -8,7 +8,7 @@ import pytest
         ("--gpu-stall=soon", "--gpu-stall must be a number of seconds above 0, not 'soon'"),
         ("--gpu-stall=nan", "--gpu-stall must be a number"),
         ("--gpu-timeout=0", "--gpu-timeout must be a number"),
-        ("--gpu-frameworks=caffe", "--gpu-frameworks knows tensorflow, torch; not 'caffe'"),
+        ("--gpu-frameworks=caffe", "knows jax, spacy, tensorflow, torch; not 'caffe'"),
         ("--gpu-frameworks=none,torch", "--gpu-frameworks takes a list of frameworks, or none"),
         ("--gpu-report=.", "--gpu-report must name a file that can be written"),
         ("--gpu-report=/dev/null/report.json", "--gpu-report must name a file"),

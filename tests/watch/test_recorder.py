@@ -65,6 +65,7 @@ def test_a_gpu_fault_that_surfaces_in_our_own_read_is_the_users(recorder):
             raise RuntimeError("CUDA error: device-side assert triggered")
 
     recorder.start()
+    recorder.loss(1.0)
     recorder.loss(OnBrokenGpu())
     with pytest.raises(RuntimeError, match="device-side assert"):
         recorder.stop()

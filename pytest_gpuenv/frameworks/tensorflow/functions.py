@@ -15,6 +15,7 @@ from ...watch.recorder import Recorder
 from ...watch.recording import PLACEMENT, TRAINING
 from . import private
 from .placement import Census, census
+from .queues import run_on_queue
 from .variables import before_step
 
 
@@ -25,6 +26,7 @@ class _Traced:
         self.optimizers: Dict[int, Tuple[Any, List[Any]]] = {}  # with their variables
         self.has_gradients = False
         self.has_loop = False  # around an optimizer
+        self.reads_input: Optional[bool] = None
         self.losses: Set[str] = set()  # names of tensors
         self.operations: Dict[str, Census] = {}  # by the device scope of the call
 
@@ -66,11 +68,22 @@ class FunctionWatcher:
             with self._recorder.guard(TRAINING):
                 self._inline(function.graph, result)
             return result
+        if self._reads_input(function.graph):
+            call = functools.partial(run_on_queue, call)
         counters = self._before(function.graph)
         result = self._run_placed(function, call)
         with self._recorder.guard(TRAINING):
             self._after(function.graph, counters, result)
         return result
+
+    def _reads_input(self, graph: Any) -> bool:
+        with self._recorder.guard():
+            traced = self._of(graph)
+            if traced.reads_input is None:
+                kinds = (operation.type for operation in graph.get_operations())
+                traced.reads_input = any(kind.startswith("IteratorGetNext") for kind in kinds)
+            return traced.reads_input
+        return False
 
     def _inline(self, graph: Any, result: Any) -> None:
         """What one function holds, another that calls it holds too."""

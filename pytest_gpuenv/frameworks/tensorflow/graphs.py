@@ -1,7 +1,19 @@
 """What running some fetches of a TensorFlow 1 graph amounts to, read from the graph."""
 
 import re
-from typing import Any, Callable, Dict, Iterable, Iterator, List, Mapping, NamedTuple, Optional, Set
+from typing import (
+    Any,
+    Callable,
+    Dict,
+    Iterable,
+    Iterator,
+    List,
+    Mapping,
+    NamedTuple,
+    Optional,
+    Set,
+    Tuple,
+)
 
 from .names import v1
 
@@ -10,6 +22,7 @@ _OPTIMIZER_KERNEL = re.compile(r"(Resource)?(Sparse)?Apply")
 # Standalone Keras and sparse optimizers write their updates out as plain assignments.
 _ASSIGNMENT = re.compile(r"Assign|(Resource)?Scatter(Nd)?(Add|Sub|Update)")
 _INPUT = re.compile(r"QueueDequeue|IteratorGetNext|Unstage|ReaderRead")
+_QUEUE = re.compile(r"Queue(V2)?$")
 _PASSES_A_VARIABLE_ON = ("Enter", "RefEnter", "Switch", "RefSwitch", "Identity", "RefIdentity")
 
 
@@ -18,6 +31,8 @@ class Plan(NamedTuple):
     has_gradients: bool
     loss: Optional[Any]
     reads_input: bool
+    drains: List[str]  # the names of queues
+    fills: List[str]
     loops: bool  # so that one run may be many steps
 
 
@@ -53,8 +68,15 @@ def plan_for(
         has_gradients=bool(losses),
         loss=losses[-1] if losses and _free_to_fetch(losses[-1], operations, fed) else None,
         reads_input=any(_INPUT.match(operation.type) for operation in operations),
+        drains=_queues(operations, ("QueueDequeue", "ReaderRead")),
+        fills=_queues(operations, ("QueueEnqueue",)),
         loops=any(map(_updates_in_a_loop, operations)),
     )
+
+
+def _queues(operations: Set[Any], kinds: Tuple[str, ...]) -> List[str]:
+    sources = (tensor.op for op in operations if op.type.startswith(kinds) for tensor in op.inputs)
+    return sorted({source.name for source in sources if _QUEUE.search(source.type)})
 
 
 def _upstream(roots: Iterable[Any], fed: Set[str]) -> Set[Any]:

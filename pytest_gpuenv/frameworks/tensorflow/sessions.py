@@ -13,6 +13,7 @@ from . import private
 from .graphs import Plan, element_names, plan_for
 from .names import short_device, v1
 from .placement import Census, census
+from .queues import QueueLog
 from .variables import readable
 
 # Runs the user's fetches and these extra ones, asking for the placed graphs or not.
@@ -34,6 +35,7 @@ class SessionWatcher:
         self._recorder = recorder
         self._session_class = private.base_session()
         self._unwatched_run = self._session_class.run
+        self._queues = QueueLog()
         # By graph: the loss behind each operation that starts a backward pass.
         self._losses: MutableMapping[Any, Dict[str, str]] = weakref.WeakKeyDictionary()
         # By session and by the names of the fetches and the feeds.
@@ -42,6 +44,7 @@ class SessionWatcher:
         )
 
     def attach(self) -> None:
+        self._recorder.clues["queues"] = self._queues.sentences
         wrap = self._recorder.wrap
         wrap(*private.gradient_seeding(), self._seed_gradients)
         wrap(self._session_class, "run", self._run)
@@ -141,8 +144,8 @@ class SessionWatcher:
             recorder.computed()
             return results
         plan = known.plan
-        if plan.reads_input:
-            execute = functools.partial(run_on_queue, execute)
+        if plan.reads_input or plan.fills:
+            execute = functools.partial(self._queues.run, session.graph, plan, execute)
         extra = [plan.loss] if recorder.recording and plan.loss is not None else []
         if plan.trained:
             with recorder.guard(TRAINING):
@@ -158,7 +161,8 @@ class SessionWatcher:
 
     def _report(self, known: _Known, losses: Sequence[Any]) -> None:
         recorder = self._recorder
-        recorder.computed()
+        if known.plan.fills or not self._queues.someone_waits:  # Polling its size feeds no queue.
+            recorder.computed()
         for (name, device), count in (known.operations or {}).items():
             recorder.operation(name, device, count)
         with recorder.guard(TRAINING):
@@ -196,14 +200,7 @@ class SessionWatcher:
         return fingerprint(self._unwatched_run(session, tensor))
 
 
-# The supervisor tells from these two names in a stack what a silent session is doing.
-
-
 def first_run(execute: Execute, extra: List[Any]) -> Tuple[Any, Sequence[Any], Sequence[Any]]:
+    """The supervisor tells from this name in a stack that TensorFlow may be compiling."""
     __tracebackhide__ = True
     return execute(extra, True)
-
-
-def run_on_queue(execute: Execute, extra: List[Any], placed: bool) -> Any:
-    __tracebackhide__ = True
-    return execute(extra, placed)

@@ -11,12 +11,18 @@ class Torch(Adapter):
     name = "torch"
     companions = ("accelerate", "lightning", "pytorch_lightning", "torchvision")
 
+    def attach(self, recorder: Recorder) -> None:
+        super().attach(recorder)
+        # Asked for now, since Keras imports PyTorch while it is still incomplete itself.
+        recorder.when_imported([self.name, "keras"], lambda: self._training.watch_keras())
+
     def watch(self, recorder: Recorder) -> None:
         from .operations import watch_operations
         from .training import TrainingWatcher
 
+        self._training = TrainingWatcher(recorder)
         with recorder.attaching(TRAINING):
-            TrainingWatcher(recorder).attach()
+            self._training.attach()
         with recorder.attaching(PLACEMENT):
             watch_operations(recorder)
 

@@ -47,3 +47,7 @@ def is_traced(tensor: Any) -> bool:
     """Whether this stands in for a tensor while a compiler or a function transform looks on."""
     fake = type(tensor).__name__ in ("FakeTensor", "FunctionalTensor")
     return fake or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+def keras_trained_variables(optimizer: Any) -> Any:
+    return optimizer._trainable_variables

@@ -1,5 +1,6 @@
 """Sees optimizer steps, their weights, and the loss that `backward` starts from."""
 
+import sys
 import weakref
 from typing import Any, Callable, Iterator, Optional, Tuple
 
@@ -44,6 +45,26 @@ class TrainingWatcher:
         recorder.wrap(scaler, "scale", private.uncompiled(self._scale))
         recorder.wrap(scaler, "step", self._scaled_step)
 
+    def watch_keras(self) -> None:
+        """Its optimizers are not those of torch.optim."""
+        keras = sys.modules["keras"]
+        if keras.backend.backend() == "torch":
+            apply = private.uncompiled(self._keras_apply)
+            self._recorder.wrap(keras.optimizers.Optimizer, "apply", apply)
+
+    def _keras_apply(
+        self, original: Any, optimizer: Any, grads: Any, trainable_variables: Any = None
+    ) -> Any:
+        __tracebackhide__ = True
+        with self._recorder.guard(TRAINING):
+            variables = trainable_variables or private.keras_trained_variables(optimizer)
+            weights = (as_weight(variable.path, variable.value) for variable in variables)
+            self._recorder.before_step(optimizer, lambda: weights)
+        result = original(optimizer, grads, trainable_variables)
+        with self._recorder.guard(TRAINING):
+            self._recorder.step()
+        return result
+
     def _before_step(self, optimizer: Any, *_: Any) -> None:
         self._step_counted = False
         with self._recorder.guard(TRAINING):
@@ -67,7 +88,7 @@ class TrainingWatcher:
                 loss = self._scaled[1] if self._scaled and self._scaled[0]() is tensors else tensors
                 if not (loss.is_meta or private.is_traced(loss)):
                     _refuse_graph_capture()
-                    self._recorder.loss(loss.detach().clone())  # The user may add to it in place.
+                    self._recorder.loss(_to_read_later(loss.detach()))
 
     def _grad(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -88,6 +109,11 @@ class TrainingWatcher:
         if not self._step_counted:
             self._recorder.skipped_step()
         return result
+
+
+def _to_read_later(loss: Any) -> Any:
+    """A copy, since the user may add to it in place. On the CPU, reading it costs no wait."""
+    return float(loss) if loss.device.type == "cpu" else loss.clone()
 
 
 def _refuse_graph_capture() -> None:

@@ -1,17 +1,19 @@
 """One worker process, from its start to its end, as the supervisor sees it."""
 
-import os
+import signal
 import sys
 from typing import Any, Dict, Iterator, Optional
 
 import pytest
 
+from ...agent.orders import VARIABLE as ORDERS
 from ...findings.finding import Finding
 from ...supervise.channel import Message
-from ...supervise.process import Process
+from ...supervise.process import Process, worker_command
 from ...supervise.supervision import FaultError, Limits, Supervision
 from .. import private
 from ..ledger import Ledger
+from ..settings import settings_of
 from .standins import Sections
 
 # Time for fixtures to be torn down after Ctrl-C, and for a finished interpreter to exit.
@@ -25,10 +27,11 @@ class Connection:
         self, config: pytest.Config, env: Dict[str, str], limits: Limits, **orders: Any
     ) -> None:
         self._config, self._limits = config, limits
-        self._process = Process(
-            "pytest_gpuenv.testing.worker.main", {**os.environ, **env}, config.invocation_params.dir
-        )
-        self._supervision = Supervision(self._process, limits, self._notify)
+        command = worker_command("pytest_gpuenv.testing.worker.main")
+        env = {**env, ORDERS: ""}  # The worker starts an agent of its own.
+        self._process = Process(command, lambda _: env, config.invocation_params.dir, talks=True)
+        on_gpu = settings_of(config).device == "real"
+        self._supervision = Supervision(self._process, limits, self._notify, on_gpu)
         args = list(map(str, config.invocation_params.args))
         self._process.send("start", args=args, argv=sys.argv, **orders)
         self._idle = False
@@ -38,7 +41,7 @@ class Connection:
 
     def run(self, limits: Limits, index: int, following: Optional[int]) -> None:
         self._supervision.begin(limits)
-        self._supervision.forget_dumps()
+        self._supervision.members.forget_dead()
         self._idle = False
         self._process.send("run", index=index, next=following)
 
@@ -65,7 +68,7 @@ class Connection:
             if self._idle:
                 self._finish()
             else:
-                self._process.interrupt()
+                self._process.signal_group(signal.SIGINT)
             self._process.wait_for_exit(_EXIT_SECONDS)
         except FaultError as fault:
             evidence = ["this was after the worker's last test", *fault.finding.evidence]

@@ -2,12 +2,12 @@
 
 from typing import Dict, List, Sequence
 
+from ...diagnose.machine import with_way_out
 from ...findings.finding import ERROR, Finding, errors
 
 # A framework's own answer often only echoes a fault that the machine or its files have shown.
 _ECHOES_MACHINE = ("device-unavailable", "no-driver")
 _ECHOES_FILES = ("device-unavailable", "missing-cuda-library", "cudnn-version-mismatch")
-_OTHER_DEVICE = "--gpu-device=cpu"
 
 
 def obstacles(machine: Sequence[Finding], frameworks: Dict[str, List[Finding]]) -> List[Finding]:
@@ -26,10 +26,7 @@ def obstacles(machine: Sequence[Finding], frameworks: Dict[str, List[Finding]]) 
             else:
                 from_files.append(answer)
         causes += from_files
-    if causes and not any(_OTHER_DEVICE in cause.advice for cause in causes):
-        pointer = f"{causes[-1].advice} Until then, {_OTHER_DEVICE} checks training alone."
-        causes[-1] = causes[-1]._replace(fix=pointer)
-    return causes
+    return with_way_out(causes)
 
 
 def _with_answer(cause: Finding, framework: str, answer: Finding) -> Finding:

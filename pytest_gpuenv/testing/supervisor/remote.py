@@ -33,7 +33,7 @@ class RemoteTests:
         stall, timeout = settings_of(config).stall, settings_of(config).timeout
         if framework:
             stall, timeout = max(stall, _LEAST_BUILTIN_STALL), max(timeout, _LEAST_BUILTIN_TIMEOUT)
-        self._limits = Limits(stall, timeout)
+        self._limits = Limits(stall, timeout, ram=settings_of(config).max_ram)
         self._connection: Optional[Connection] = None
         self._starts = 0
         self._broken: List[str] = []  # files and folders whose collection hung or crashed
@@ -133,7 +133,8 @@ class RemoteTests:
     def _limits_for(self, item: StandIn) -> Limits:
         stall, timeout = item.test.get("stall"), item.test.get("timeout")
         setting = "the marker's timeout" if timeout else self._limits.timeout_setting
-        return Limits(stall or self._limits.stall, timeout or self._limits.timeout, setting)
+        limits = self._limits
+        return Limits(stall or limits.stall, timeout or limits.timeout, setting, limits.ram)
 
 
 def _phase_after(report: pytest.TestReport, when: str) -> str:

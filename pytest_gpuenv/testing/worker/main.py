@@ -2,11 +2,14 @@
 
 import os
 import sys
-from typing import Any, Dict, Generator, List, NoReturn, Optional
+from typing import Any, Dict, Generator, List, NoReturn
 
 import pytest
 
+from ...agent.agent import Agent
+from ...agent.orders import Orders
 from ...diagnose.exceptions import exception_finding
+from ...frameworks.plugins import adapter_plugins
 from ...supervise.channel import Message
 from ...supervise.child import Child
 from .. import private
@@ -28,13 +31,9 @@ _LEFT_TO_SUPERVISOR: Dict[str, Any] = {
 
 
 class Worker:
-    def __init__(self, child: Child, orders: Message) -> None:
+    def __init__(self, child: Child, agent: Agent, orders: Message) -> None:
         self.__name__ = WORKER
-        self._child, self._orders = child, orders
-        self._checker: Optional[Checker] = None
-
-    def progress(self) -> int:
-        return self._checker.recorder.progress if self._checker else 0
+        self._child, self._agent, self._orders = child, agent, orders
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_load_initial_conftests(
@@ -44,7 +43,7 @@ class Worker:
         if self._orders["framework"]:
             early_config.known_args_namespace.cov_source = []
             ignore_conftests(early_config, parser, args)
-        self._checker = Checker.of(early_config)  # It watches whatever a conftest imports.
+        Checker.of(early_config)  # It watches whatever a conftest imports.
         failure = (yield).excinfo
         if failure and failure[1].__cause__ and hasattr(failure[1], "path"):
             finding = exception_finding(failure[1].__cause__)
@@ -57,7 +56,7 @@ class Worker:
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
-        self._child.catch_crashes()
+        self._agent.catch_crashes()
         QuietTerminal.install(config, self._orders["first"])
         collecting = Collecting(config, self._child, self._orders)
         running = Running(config, self._child, collecting.announce, bool(self._orders["framework"]))
@@ -87,8 +86,10 @@ def main() -> None:
     child = Child(*sys.argv[1:])
     orders = next(child.commands())
     sys.argv[:] = orders["argv"]
-    worker = Worker(child, orders)
-    child.start(worker.progress)
+    agent = Agent.start(child.folder)
+    agent.failures.in_worker = True
+    worker = Worker(child, agent, orders)
+    os.environ.update(Orders(str(child.folder), adapter_plugins()).environment())
     private.capture_into(child.folder)
     try:
         status = pytest.main(orders["args"], plugins=[worker])

@@ -1,0 +1,44 @@
+"""Python imports this as it starts, in every process that has this folder on its PYTHONPATH.
+
+That may be any Python, in any environment: so old syntax, and only the standard library.
+"""
+
+import os
+import sys
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_PACKAGE = os.path.dirname(os.path.dirname(_HERE))
+
+
+def _start_agent():  # type: () -> None
+    import importlib.util
+
+    # By its path, since this environment need not have the package, or may have another release.
+    spec = importlib.util.spec_from_file_location(
+        "pytest_gpuenv", os.path.join(_PACKAGE, "__init__.py")
+    )
+    assert spec is not None
+    assert spec.loader is not None
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+    importlib.import_module("pytest_gpuenv.agent.start").from_environment()
+
+
+def _run_the_hidden_one():  # type: () -> None
+    """The environment may have a sitecustomize of its own."""
+    ours = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if getattr(error, "name", __name__) != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, ours)
+
+
+sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+try:
+    if sys.version_info >= (3, 6, 1) and os.environ.get("GPUENV_ORDERS"):
+        _start_agent()
+finally:
+    _run_the_hidden_one()

@@ -1,0 +1,97 @@
+"""Notes the exception or the exit that ends this process, or one of its threads."""
+
+import collections
+import contextlib
+import sys
+import threading
+from time import time
+from typing import Any, Callable, Deque, List, Optional
+
+from ..diagnose.activity import without_parents_frames
+from ..diagnose.endings import crash_finding
+from ..diagnose.exceptions import exception_finding, origin, summarise
+from ..diagnose.messages import echoes_a_child
+from ..diagnose.snapshot import Failure
+from ..findings.frames import caller_location, stack_of
+from ..watch.recorder import Recorder
+
+_MOST_THREADS = 4
+
+
+class Failures:
+    def __init__(self, recorder: Recorder) -> None:
+        #: pytest reports a worker's exceptions, and a worker must not exit even with status 0.
+        self.in_worker = False
+        self._recorder = recorder
+        self._main: Optional[Failure] = None
+        self._threads: Deque[Failure] = collections.deque(maxlen=_MOST_THREADS)
+        self._uncaught: Optional[BaseException] = None
+
+    def attach(self) -> None:
+        self._recorder.wrap(sys, "exit", self._exit)
+        self._recorder.wrap_if_there("multiprocessing.process:BaseProcess._bootstrap", self._child)
+
+    def clear(self) -> None:
+        self._main = None
+        self._uncaught = getattr(sys, "last_value", None)
+        self._threads.clear()
+
+    def to_json(self) -> List[Any]:
+        self._notice_uncaught()
+        return [failure.to_json() for failure in filter(None, [*self._threads, self._main])]
+
+    def in_thread(self, name: str, error: BaseException) -> None:
+        recording = self._recorder.recording
+        trained = recording is not None and recording.timing.thread == threading.get_ident()
+        self._threads.append(self._failure(error)._replace(thread=name, trained=trained))
+
+    def exiting(self, status: Any, at_once: bool = False) -> None:
+        """Launchers such as Hydra print the exception that they caught, and exit."""
+        handled = sys.exc_info()[1]
+        passed_on = at_once or caller_location() is None  # as multiprocessing does
+        if passed_on and self._main and not self.in_worker:
+            return
+        if status and isinstance(handled, Exception) and not self.in_worker:
+            self._main = self._failure(handled)
+        elif status or (at_once and self.in_worker):
+            stack = without_parents_frames(stack_of(sys._getframe()))
+            finding = crash_finding(status if isinstance(status, int) else 1, stack)
+            self._main = Failure(finding, stack, time(), trained=self._trains())
+
+    def _notice_uncaught(self) -> None:
+        """Python keeps it here whichever `sys.excepthook` a library has installed."""
+        error = getattr(sys, "last_value", None)
+        if error is not self._uncaught and error is not None and not self.in_worker:
+            self._uncaught, self._main = error, self._failure(error)
+
+    def _failure(self, error: BaseException) -> Failure:
+        finding = exception_finding(error)
+        said = summarise(error)
+        if echoes_a_child(said) and said != finding.message:
+            finding = finding._replace(evidence=[*finding.evidence, said])
+        return Failure(finding, origin(error), time(), trained=self._trains())
+
+    def _trains(self) -> bool:
+        recording = self._recorder.recording
+        return recording is not None and (recording.steps > 0 or recording.rank is not None)
+
+    def _exit(self, original: Callable[..., None], *status: Any) -> None:
+        __tracebackhide__ = True
+        if threading.current_thread() is threading.main_thread() and not self.in_worker:
+            self.exiting(status[0] if status else 0)
+        original(*status)
+
+    def _child(self, original: Callable[..., int], process: Any, *args: Any, **kwargs: Any) -> int:
+        """multiprocessing prints its child's exception itself."""
+        run = process.run
+
+        def noting_run() -> None:
+            try:
+                run()
+            except Exception as error:
+                self._main = self._failure(error)
+                raise
+
+        with contextlib.suppress(AttributeError):
+            process.run = noting_run
+        return original(process, *args, **kwargs)

@@ -1,0 +1,31 @@
+"""Starts the agent of a script, or of any process that a supervised one starts."""
+
+import os
+from pathlib import Path
+
+from ..frameworks.calls import watch_input, watch_saving
+from ..frameworks.registry import adapters_of, attach, built_in
+from .agent import Agent
+from .limit import StepLimit
+from .orders import Orders
+
+# A rank's own children inherit its variables, and are no ranks.
+_RANK_TAKEN = "GPUENV_RANK_TAKEN"
+
+
+def from_environment() -> None:
+    orders = Orders.given()
+    if not os.path.isdir(orders.folder):  # The run is over.
+        return
+    agent = Agent.start(Path(orders.folder))
+    agent.adapters = [*adapters_of(orders.plugins), *built_in()]
+    attach(agent.adapters, agent.recorder)
+    watch_input(agent.recorder)
+    if orders.steps is not None:
+        watch_saving(agent.recorder)
+        agent.recorder.gate = StepLimit(agent, orders.steps)
+    recording = agent.recorder.start()
+    local_rank = os.environ.get("LOCAL_RANK", "")
+    rank = os.environ.get("RANK", local_rank)
+    if local_rank and rank.isdecimal() and os.environ.get(_RANK_TAKEN) != rank:
+        recording.rank, os.environ[_RANK_TAKEN] = int(rank), rank

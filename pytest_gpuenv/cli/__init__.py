@@ -1,0 +1,1 @@
+"""The `gpuenv` command: one file for each of its subcommands."""

@@ -1,0 +1,130 @@
+"""`gpuenv run`: the checks of `smoke_train` on an unchanged script."""
+
+import argparse
+import contextlib
+import math
+import os
+import signal
+import sys
+from typing import Any, List, Optional
+
+from ..findings.finding import Finding, gravest_first, render
+from ..findings.report import make_report, outcome_of, write_json
+from ..script.hardware import obstacles, stack_obstacles
+from ..script.runner import Run, Runner
+from ..script.settings import Settings
+from ..script.summary import figures, summary_lines
+from ..script.verdict import for_the_command, judge_complete, judge_so_far, reword
+from ..stack.machine import Machine, read_machine
+from ..supervise.supervision import Limits
+from ..watch.job import Job
+from ..watch.recording import Recording
+from . import values
+
+_STATUSES = {"passed": 0, "failed": 1, "inconclusive": 3}
+_BAD_USAGE = 2
+# What a framework that cannot use the GPU leads to.
+_SYMPTOMS = ("cpu-fallback", "device-unavailable")
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "run",
+        usage="gpuenv run [options] (SCRIPT | -m MODULE) [arguments]",
+        help="run a training script, and say why it is stuck or unsound",
+        description="Runs a script as `python` would, and watches it train. "
+        "Whatever follows the script or the module is passed on to it.",
+        allow_abbrev=False,
+    )
+    parser.set_defaults(command=lambda options: _run(parser, options))
+    add = parser.add_argument
+    add("--device", choices=("real", "cpu"), default="real", type=str.lower,
+        help="need a usable GPU (real, the default), or hide any (cpu)")  # fmt: skip
+    add("--steps", metavar="N", type=values.whole_number(1), help="stop after N optimizer steps")
+    add("--min-steps", metavar="N", type=values.whole_number(0), default=1,
+        help="fail with fewer steps; 0 allows inference (default: 1)")  # fmt: skip
+    add("--no-placement", action="store_true", help="do not check that the work ran on the GPU")
+    add("--stall", metavar="SECONDS", type=values.seconds, default=300,
+        help="stop after this long without progress (default: 300)")  # fmt: skip
+    add("--timeout", metavar="SECONDS", type=values.seconds, default=math.inf,
+        help="stop after this long in all (default: never)")  # fmt: skip
+    add("--max-ram", metavar="SIZE", type=values.size,
+        help="stop at this much RAM, such as 16GB (default: when little is left)")  # fmt: skip
+    add("--report", metavar="FILE", type=values.file_to_write, help="write a JSON report")
+    add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
+    add("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+    settings = _settings(parser, options)
+    machine = read_machine() if settings.device == "real" else Machine()
+    blocked = obstacles(machine, settings.arguments) if settings.device == "real" else []
+    if blocked:
+        _say("gpuenv: no GPU is usable, so the script was not started.")
+        run = Run(blocked, Job([Recording({})]), started_at=0.0)
+    else:
+        run = Runner(settings, lambda text: _say(f"\ngpuenv: {reword(text)}\n")).run()
+    findings = for_the_command(_findings(run, settings), settings.device)
+    _show(findings, run, f"{settings.device} ({machine.describe(settings.device)})")
+    if options.report:
+        report = make_report(findings, settings.device, run.job.steps, **figures(run))
+        try:
+            write_json(options.report, report)
+        except OSError as error:
+            _say(f"gpuenv run: error: --report cannot be written: {error}")
+            return _BAD_USAGE
+    if run.signal:
+        _die_of(run.signal)
+    return _STATUSES[outcome_of(findings)]
+
+
+def _settings(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Settings:
+    if options.steps is not None and options.steps < options.min_steps:
+        parser.error(f"--steps {options.steps} can never meet --min-steps {options.min_steps}")
+    limits = Limits(options.stall, options.timeout, "--timeout", options.max_ram)
+    arguments = _python_arguments(parser, options.module, options.script)
+    placement = not options.no_placement
+    return Settings(arguments, options.device, limits, options.steps, options.min_steps, placement)
+
+
+def _python_arguments(
+    parser: argparse.ArgumentParser, module: Optional[List[str]], script: List[str]
+) -> List[str]:
+    if module:
+        if not values.module_exists(module[0]):
+            parser.error(f"{sys.executable} has no module named {module[0]!r}")
+        return ["-m", *module, *script]  # argparse splits the rest at a "--"
+    script = script[1:] if script[:1] == ["--"] else script
+    if not script:
+        parser.error("a script is needed, or -m and a module")
+    if not os.path.exists(script[0]):
+        parser.error(f"there is no file {script[0]!r}{values.hint_for_launcher(script[0])}")
+    return script
+
+
+def _findings(run: Run, settings: Settings) -> List[Finding]:
+    if run.complete:
+        findings = [*judge_complete(run.job, settings, run.at_limit), *run.faults]
+    else:
+        findings = [*run.faults, *judge_so_far(run.job, settings)]
+    if settings.device == "real" and any(finding.cause in _SYMPTOMS for finding in findings):
+        findings += stack_obstacles(run.frameworks)
+    return gravest_first(findings)
+
+
+def _show(findings: List[Finding], run: Run, device: str) -> None:
+    if findings:
+        _say(f"\n{render(findings)}")
+    _say("\n".join([f"\ngpuenv: {outcome_of(findings)}", *summary_lines(run, device)]))
+
+
+def _say(text: str) -> None:
+    """On stderr, since stdout is the script's."""
+    with contextlib.suppress(OSError):  # The terminal or the pipe has gone.
+        print(text, file=sys.stderr, flush=True)
+
+
+def _die_of(number: int) -> None:
+    """As Python does, so that a shell's loop ends too."""
+    signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)

@@ -1,0 +1,103 @@
+"""Why a supervised run ended badly, when several of its processes may have failed."""
+
+import signal
+from typing import List, Optional, Tuple
+
+from ..findings.finding import WARNING, Finding
+from ..findings.frames import Stack, describe_own, user_location
+from .activity import in_collective, is_loader_worker, waits_for_input
+from .messages import echoes_a_child
+from .ranks import collective_finding, ranks_of
+from .snapshot import Failure, Process, Snapshot
+
+_MOST_FAILURES = 4
+
+
+def crash_finding(status: Optional[int], stack: Stack) -> Finding:
+    """`status` is as subprocess gives it: negative for a signal."""
+    if status is None:
+        return death_finding("vanished", stack)
+    if status < 0:
+        return death_finding(f"was killed by {signal_name(-status)}", stack)
+    fix = "Read the output for the reason, or raise an exception instead of exiting."
+    early = "" if status else " before its work was done"
+    return death_finding(f"exited with status {status}{early}", stack)._replace(fix=fix)
+
+
+def death_finding(how: str, stack: Stack) -> Finding:
+    lines = describe_own(stack)
+    evidence = [f"stack, innermost last:\n{lines}"] if lines else []
+    fix = ""
+    if how.endswith("SIGKILL"):
+        fix = "Find who sent it: a scheduler's limit on time or memory, or a person."
+    return Finding("crashed", f"The process {how}.", evidence, user_location(stack), fix)
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def ending_findings(snapshot: Snapshot) -> List[Finding]:
+    """The root cause first. A failed helper is a warning, unless the run failed through it."""
+    own = snapshot.main.failure
+    echo = own is not None and _is_echo(own, snapshot)
+    trained = any(process.steps for process in snapshot.processes)
+    broken_off = _broken_collective(snapshot)
+    causes, asides = [], []
+    for process, failure in _failures(snapshot):
+        finding = _attributed(snapshot, process, failure)
+        if failure is own:
+            causes += [] if echo else [(process, failure, finding)]
+        elif failure.trained or not (trained or own) or (echo and process is not snapshot.main):
+            causes.append((process, failure, finding))
+        else:
+            asides.append(finding._replace(severity=WARNING))
+    roots = [finding for process, failure, finding in causes if not _left_waiting(process, failure)]
+    findings = roots or ([broken_off] if broken_off else [finding for _, _, finding in causes])
+    if own and not findings:
+        findings = [_attributed(snapshot, snapshot.main, own)]
+    return _distinct(findings) + _distinct(asides)
+
+
+def _failures(snapshot: Snapshot) -> List[Tuple[Process, Failure]]:
+    pairs = [(process, failure) for process in snapshot.processes for failure in process.failures]
+    return sorted(pairs, key=lambda pair: pair[1].time)
+
+
+def _is_echo(own: Failure, snapshot: Snapshot) -> bool:
+    """Whether a launcher or a loader may only be passing on a child's failure."""
+    failures = [failure for _, failure in _failures(snapshot) if failure is not own]
+    if waits_for_input(own.stack) and any(is_loader_worker(each.stack) for each in failures):
+        return True
+    finding = own.finding
+    said = [finding.message, *finding.evidence]
+    return "exited with status" in finding.message or any(map(echoes_a_child, said))
+
+
+def _left_waiting(process: Process, failure: Failure) -> bool:
+    """Gloo aborts a rank that receives the message of another collective than its own."""
+    aborted = "SIGABRT" in failure.finding.message and in_collective(failure.stack)
+    return failure.finding.cause == "collective-timeout" or (process.rank is not None and aborted)
+
+
+def _broken_collective(snapshot: Snapshot) -> Optional[Finding]:
+    ranks = ranks_of(snapshot.processes)
+    broken = any(rank.failure and _left_waiting(rank, rank.failure) for rank in ranks)
+    return collective_finding(ranks) if broken else None
+
+
+def _attributed(snapshot: Snapshot, process: Process, failure: Failure) -> Finding:
+    places = [failure.thread, None if process is snapshot.main else process.name]
+    evidence = [f"in {' of '.join(filter(None, places))}"] if any(places) else []
+    if process.clues.looped_input:
+        evidence.append(f"the input to fit contains itself: {process.clues.looped_input}")
+    return failure.finding._replace(evidence=[*evidence, *failure.finding.evidence])
+
+
+def _distinct(findings: List[Finding]) -> List[Finding]:
+    """Every rank or worker may fail alike, and a parent may raise its worker's exception again."""
+    first = {(f.cause, f.location or f.message): f for f in reversed(findings)}
+    return [finding for finding in findings if finding in first.values()][:_MOST_FAILURES]

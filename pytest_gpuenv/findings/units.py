@@ -1,0 +1,25 @@
+"""Sizes and durations, as people write and read them."""
+
+import re
+from typing import Any, Optional
+
+_SIZE = re.compile(r"\s*([0-9]{1,9}(?:\.[0-9]+)?)\s*([MGT])(I?)B?\s*", re.IGNORECASE)
+
+
+def parse_size(text: Any) -> Optional[int]:
+    """Bytes, or None for what is no size. A GB is 10**9 bytes, so a "16 GB" card has 16GB."""
+    match = _SIZE.fullmatch(text) if isinstance(text, str) else None
+    if not match:
+        return None
+    number, prefix, binary = match.groups()
+    return int(float(number) * (1024 if binary else 1000) ** ("MGT".index(prefix.upper()) + 2))
+
+
+def size(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.3g} ms"
+    return f"{seconds:.1f} s"

@@ -1,0 +1,1 @@
+"""The JAX adapter. Only `adapter` can be imported without importing JAX."""

@@ -1,0 +1,43 @@
+from typing import Any, Optional
+
+from ...stack.builds import Build, read_jax
+from ...watch.outputs import NamedFingerprints
+from ...watch.recorder import Recorder
+from ...watch.recording import PLACEMENT, TRAINING
+from ..adapter import Adapter, Checks
+
+
+class Jax(Adapter):
+    name = "jax"
+    companions = ("equinox", "flax", "haiku", "optax")
+
+    def attach(self, recorder: Recorder) -> None:
+        super().attach(recorder)
+        # Asked for now, since these import JAX while they are still incomplete themselves.
+        recorder.when_imported([self.name, "optax"], lambda: self._training.watch_optax())
+        recorder.when_imported([self.name, "keras"], lambda: self._training.watch_keras())
+
+    def watch(self, recorder: Recorder) -> None:
+        from .executions import ExecutionWatcher
+        from .training import TrainingWatcher
+
+        training = self._training = TrainingWatcher(recorder)
+        with recorder.attaching(TRAINING):
+            training.attach()
+        with recorder.attaching(TRAINING, PLACEMENT):
+            ExecutionWatcher(recorder, training).attach()
+
+    def checks(self, on_gpu: bool) -> Checks:
+        from .checks import JaxChecks  # It imports JAX, which calls `watch`.
+
+        self._training.expect_updates()
+        return JaxChecks("gpu" if on_gpu else "cpu", self._training.add_updates)
+
+    def fingerprints(self, model: Any) -> Optional[NamedFingerprints]:
+        from .trees import tree_fingerprints
+
+        return tree_fingerprints(model)
+
+    def build(self) -> Build:
+        folder = self.package_folder()
+        return read_jax(folder) if folder else super().build()

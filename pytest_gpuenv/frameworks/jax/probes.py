@@ -1,0 +1,50 @@
+"""The small computations that are added to a traced step, to bring its facts to the host."""
+
+import functools
+import math
+from typing import Any, Callable, List
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
+
+#: Marks a compiled function as one that makes steps.
+STEP_SCOPE = "gpuenv_step"
+_READ_WHOLE = 16_384
+
+
+def send(receive: Callable[..., None], values: Any) -> None:
+    """Call `receive(values, copies)` as the computation runs, on each of `copies` devices."""
+    jax.devices("cpu")  # A callback needs it, and would raise only later, in the user's call.
+    mesh = jax.sharding.get_abstract_mesh()
+    copies = math.prod(mesh.shape[axis] for axis in mesh.manual_axes)  # novermin
+    values = _over_batch(jax.lax.stop_gradient(values))
+    jax.debug.callback(functools.partial(receive, copies=copies), values)
+
+
+@jax.jit
+def compare_weights(before: List[Any], after: List[Any]) -> Any:
+    """Whether any weight changed, and whether any is NaN."""
+    with jax.named_scope(STEP_SCOPE):
+        pairs = [(_sample(old), _sample(new)) for old, new in zip(before, after)]
+        changed = [jnp.any(old != new) for old, new in pairs]
+        broken = [jnp.any(jnp.isnan(new)) for _, new in pairs]
+        flags = [functools.reduce(jnp.logical_or, each, False) for each in (changed, broken)]
+        return jnp.stack(flags).astype("float32")
+
+
+def _sample(weight: Any) -> Any:
+    """Of a large matrix, one value of each row, since an embedding changes only in some rows."""
+    weight = jax.lax.stop_gradient(weight)
+    return weight[..., :1] if weight.ndim > 1 and weight.size > _READ_WHOLE else weight
+
+
+@custom_vmap
+def _over_batch(values: Any) -> Any:
+    """Under `vmap` a callback would otherwise run once for each member of the batch."""
+    return values
+
+
+@_over_batch.def_vmap
+def _mean_over_batch(_: int, batched: List[bool], values: Any) -> Any:
+    return _over_batch(values.mean(axis=0) if batched[0] else values), False

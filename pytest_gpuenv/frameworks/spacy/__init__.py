@@ -1,0 +1,1 @@
+"""The adapter for spaCy and thinc. Only `adapter` can be imported without importing them."""

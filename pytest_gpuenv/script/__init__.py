@@ -1,0 +1,1 @@
+"""`gpuenv run`: supervises an unchanged script, and judges its training."""

@@ -1,0 +1,14 @@
+"""What `gpuenv run` was asked to do."""
+
+from typing import List, NamedTuple, Optional
+
+from ..supervise.supervision import Limits
+
+
+class Settings(NamedTuple):
+    arguments: List[str]  # for Python: the script, or -m and the module, and what follows
+    device: str
+    limits: Limits
+    steps: Optional[int]
+    min_steps: int
+    placement: bool

@@ -1,0 +1,59 @@
+"""The figures of a script's run, for its report and as text."""
+
+from typing import Any, Dict, Iterator, Optional
+
+from ..findings.units import duration
+from .runner import Run
+
+
+def figures(run: Run) -> Dict[str, Any]:
+    """The keys that `gpuenv run` adds to the report."""
+    timing, seen = run.job.lead.timing, run.job.lead.to_json()
+    first, waited = timing.first_step_at, timing.input_seconds
+    return {
+        **{key: seen[key] for key in ("loss", "operations", "weights")},
+        "processes": len(run.job.trainers),
+        "stopped_at_steps": run.at_limit,
+        "timing": {
+            "first_step": None if first is None else max(first - run.started_at, 0.0),
+            "per_step": timing.seconds / timing.timed_steps if timing.timed_steps else None,
+            "input_share": min(waited / timing.seconds, 1.0) if waited and timing.seconds else None,
+        },
+    }
+
+
+def summary_lines(run: Run, device: str) -> Iterator[str]:
+    known = figures(run)
+    timing = known["timing"]
+    rows = {
+        "device": device,
+        "steps": _steps(run),
+        "loss": _loss(run),
+        "first step": timing["first_step"] and f"after {duration(timing['first_step'])}",
+        "per step": timing["per_step"] and duration(timing["per_step"]),
+        "input wait": timing["per_step"] and _share(timing["input_share"]),
+    }
+    return (f"  {name:<12}{text}" for name, text in rows.items() if text)
+
+
+def _steps(run: Run) -> str:
+    trainers = run.job.trainers
+    kind = "processes" if any(recording.rank is None for recording in trainers) else "ranks"
+    spread = f", in {len(trainers)} {kind}" if len(trainers) > 1 else ""
+    return f"{run.job.steps}{spread}" + (", then stopped by --steps" if run.at_limit else "")
+
+
+def _loss(run: Run) -> Optional[str]:
+    losses = run.job.lead.losses
+    last = losses.not_finite or (losses.last[-1] if losses.last else None)
+    if last is None:
+        return "not seen" if run.job.steps else None
+    shown = [loss for loss in losses.first[:1] if loss.step < last.step] + [last]
+    when = f", at step {last.step}" if last.step < run.job.lead.steps else ""
+    return " -> ".join(f"{loss.value:.6g}" for loss in shown) + when
+
+
+def _share(share: Optional[float]) -> str:
+    if share is None:
+        return "not measured (no loader or queue was seen)"
+    return f"{share:.0%} of the time from the first step to the last"

@@ -1,0 +1,83 @@
+"""A watched process's signs of life: a status file that a thread rewrites, and its stack dumps.
+
+Files need no connection, so any descendant can join, and the last status outlasts a crash.
+"""
+
+import _thread
+import contextlib
+import faulthandler
+import sys
+import threading
+from json import dumps  # bound early, like the others, because tests mock them
+from os import getpid, getppid, replace
+from pathlib import Path
+from time import sleep
+from typing import Any, Callable, Dict, List, Optional
+
+from ..findings.frames import stack_of
+from . import stacks
+
+BEAT_SECONDS = 0.25
+STATUS, STACKS = ".status", ".stacks"
+_DEEPEST = 200
+_open = open
+
+
+class Heartbeat:
+    """`status()` has at least "progress", a number that rises, and "trainer", a thread's id."""
+
+    def __init__(self, folder: Path, status: Callable[[], Dict[str, Any]]) -> None:
+        self.pid = getpid()
+        self._parent = getppid()
+        self._stem = str(folder / str(self.pid))
+        self._status = status
+        self._stacks = _open(self._stem + STACKS, "ab", buffering=0)
+        self._lock = threading.RLock()
+        self._beats = 0
+        self._progress: Optional[int] = None
+        self._thread: Optional[int] = None
+
+    def start(self) -> None:
+        self.catch_crashes()
+        if stacks.DUMP_SIGNAL:  # With all threads, a dump can crash a healthy process.
+            faulthandler.register(stacks.DUMP_SIGNAL, self._stacks, all_threads=False)
+        self.beat()
+        # Unknown to `threading`, so that a script that joins every thread does not wait for it.
+        self._thread = _thread.start_new_thread(self._keep_beating, ())
+
+    def catch_crashes(self) -> None:
+        """Call it again after anything else has enabled faulthandler."""
+        faulthandler.enable(self._stacks)
+
+    def beat(self) -> None:
+        """Stacks go along only if nothing has happened since the last beat."""
+        # The folder goes with the supervisor, and other threads change what is being read.
+        with self._lock, contextlib.suppress(OSError, RuntimeError):
+            status = self._status()
+            idle, self._progress = status["progress"] == self._progress, status["progress"]
+            self._beats += 1
+            threads = self._threads(status["trainer"]) if idle and not status["ended"] else []
+            text = dumps(dict(status, parent=self._parent, beats=self._beats, threads=threads))
+            with _open(self._stem, "w", encoding="ascii") as file:
+                file.write(text)
+            replace(self._stem, self._stem + STATUS)
+
+    def _keep_beating(self) -> None:
+        while True:
+            sleep(BEAT_SECONDS)
+            self.beat()
+
+    def _threads(self, trainer: Optional[int]) -> List[Any]:
+        """Native threads too, such as those in which tf.data runs a Python generator."""
+        frames = sys._current_frames()
+        known = {thread.ident: thread for thread in threading.enumerate()}
+        main = threading.main_thread().ident
+        described = []
+        for ident in sorted(frames, key=lambda ident: (ident != trainer, ident != main)):
+            if ident != self._thread:
+                thread = known.get(ident)
+                name = f"thread {thread.name}" if thread else "a native thread"
+                stack = stack_of(frames[ident])[-_DEEPEST:]
+                native_id = self.pid if ident == main else getattr(thread, "native_id", None)
+                described.append(["main thread" if ident == main else name, stack, native_id])
+        return described

@@ -1,0 +1,149 @@
+"""The Python processes of a supervised run, as their heartbeats show them."""
+
+import contextlib
+import json
+import os
+import re
+import time
+from pathlib import Path
+from typing import Any, Dict, Iterator, Optional
+
+from ..diagnose.activity import without_parents_frames
+from ..diagnose.endings import death_finding
+from ..diagnose.snapshot import Clues, Failure, Process, Thread
+from ..findings.frames import Frame, Stack
+from . import stacks
+from .heartbeat import STACKS, STATUS
+from .tree import is_alive
+
+_FROZEN_SECONDS = 1.0
+_DUMP_SECONDS = 1.0
+# Of the processes that have ended and did nothing of note, such as each epoch's loader workers.
+_MOST_REMEMBERED = 4
+
+
+class Member:
+    def __init__(self, folder: Path, pid: int) -> None:
+        self.pid = pid
+        self.status: Dict[str, Any] = {}
+        self.alive = True
+        self.death: Optional[Failure] = None  # one that it could not report itself
+        self._status_file = folder / f"{pid}{STATUS}"
+        self._stacks_file = folder / f"{pid}{STACKS}"
+        self._heard_at = time.monotonic()
+        self._progress: Optional[int] = None
+
+    @property
+    def frozen(self) -> bool:
+        """Its heartbeat cannot run, because native code holds the GIL."""
+        return self.alive and time.monotonic() - self._heard_at > _FROZEN_SECONDS
+
+    @property
+    def noteworthy(self) -> bool:
+        process = self.as_process()
+        return bool(process.trains or process.failures or self.status["computed"])
+
+    def refresh(self) -> None:
+        before = self.status
+        self.alive = is_alive(self.pid)  # first, so that a dead one's last status is read
+        with contextlib.suppress(OSError, ValueError):
+            self.status = json.loads(self._status_file.read_text("ascii"))
+        if self.status.get("beats") != before.get("beats"):
+            self._heard_at = time.monotonic()
+        if not self.alive:
+            self._note_crash()
+
+    def has_advanced(self) -> bool:
+        """Since the last call."""
+        before, self._progress = self._progress, self.status["progress"]
+        return before not in (None, self._progress)
+
+    def as_process(self) -> Process:
+        status = self.status
+        threads = [
+            Thread(name, without_parents_frames([Frame(*frame) for frame in stack]), native_id)
+            for name, stack, native_id in status["threads"]
+        ]
+        failures = [*map(Failure.from_json, status["failures"]), *filter(None, [self.death])]
+        facts = status["steps"], status["rank"], Clues(**status["clues"]), failures, self.alive
+        return Process(self.pid, status["parent"], threads, *facts)
+
+    def dump(self) -> Stack:
+        """Ask for the main thread's stack by a signal, which cuts a C `sleep` short."""
+        if not stacks.DUMP_SIGNAL or not _catches(self.pid, stacks.DUMP_SIGNAL):
+            return []
+        with contextlib.suppress(OSError):
+            start = size = self._stacks_file.stat().st_size
+            os.kill(self.pid, stacks.DUMP_SIGNAL)
+            deadline = time.monotonic() + _DUMP_SECONDS
+            while time.monotonic() < deadline:  # until the dump has begun and stopped growing
+                time.sleep(0.03)
+                before, size = size, self._stacks_file.stat().st_size
+                if size == before > start:
+                    break
+            return without_parents_frames(stacks.parse_dump(self._dumps(start)))
+        return []
+
+    def remove_files(self) -> None:
+        for file in self._status_file, self._stacks_file:
+            with contextlib.suppress(OSError):
+                file.unlink()
+
+    def _dumps(self, start: int = 0) -> str:
+        with contextlib.suppress(OSError):
+            return self._stacks_file.read_bytes()[start:].decode(errors="replace")
+        return ""
+
+    def _note_crash(self) -> None:
+        dumps = self._dumps()
+        signal_name = stacks.fatal_signal(dumps)
+        if signal_name and self.status:
+            stack = without_parents_frames(stacks.parse_dump(dumps))
+            finding = death_finding(f"was killed by {signal_name}", stack)
+            died_at = self._stacks_file.stat().st_mtime
+            self.death = Failure(finding, stack, died_at, trained=self.as_process().trains)
+
+
+class Members:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._by_pid: Dict[int, Member] = {}
+
+    def __iter__(self) -> Iterator[Member]:
+        """In the order in which they were first seen."""
+        return (member for member in self._by_pid.values() if member.status)
+
+    def get(self, pid: Optional[int]) -> Optional[Member]:
+        return next((member for member in self if member.pid == pid), None)
+
+    def refresh(self) -> None:
+        pids = sorted(int(file.stem) for file in self._folder.glob(f"*{STATUS}"))
+        for pid in pids:
+            self._by_pid.setdefault(pid, Member(self._folder, pid))
+        for member in self._by_pid.values():
+            if member.alive:
+                member.refresh()
+
+    def forget_idle_dead(self, but: int) -> None:
+        idle = [m for m in self if not m.alive and m.pid != but and not m.noteworthy]
+        for member in idle[:-_MOST_REMEMBERED]:
+            self._forget(member)
+
+    def forget_dead(self) -> None:
+        self.refresh()
+        for member in [member for member in self if not member.alive]:
+            self._forget(member)
+
+    def _forget(self, member: Member) -> None:
+        member.remove_files()
+        del self._by_pid[member.pid]
+
+
+def _catches(pid: int, number: int) -> bool:
+    """A process that is exiting, or has become another program, would die of the signal."""
+    try:
+        status = Path(f"/proc/{pid}/status").read_text("ascii", errors="replace")
+    except OSError:
+        return not os.path.isdir("/proc")
+    caught = re.search(r"SigCgt:\s*(\w+)", status)
+    return not caught or bool(int(caught.group(1), 16) >> (number - 1) & 1)

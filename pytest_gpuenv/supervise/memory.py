@@ -1,0 +1,53 @@
+"""Keeps a run from taking all of the machine's memory."""
+
+import collections
+import time
+from typing import Deque, Optional, Tuple
+
+from ..diagnose.memory import memory_finding
+from ..findings.finding import Finding
+from ..stack.memory import memory_left
+from .tree import Tree
+
+_LOOK_SECONDS = 0.1
+_REMEMBERED_SECONDS = 5.0
+# A run is stopped if it grows while less than this is left, or will be in a moment.
+_RESERVE_SHARE, _LARGEST_RESERVE = 0.03, 10**9
+_MOMENT_SECONDS = 0.5
+# With more than so many reserves left, the processes are not even listed.
+_PLENTY = 8
+_GROWTH = 4 * 1024**2
+
+
+class MemoryGuard:
+    def __init__(self, tree: Tree, limit: Optional[int]) -> None:
+        self._tree, self._limit = tree, limit
+        self._history: Deque[Tuple[float, int]] = collections.deque()
+        self._looked_at = 0.0
+
+    def check(self) -> Optional[Finding]:
+        if time.monotonic() - self._looked_at < _LOOK_SECONDS:
+            return None
+        self._looked_at = time.monotonic()
+        if self._limit:
+            used = self._tree.memory()
+            used = self._tree.memory(exact=True) if used > self._limit else used
+            return memory_finding(used, 0, self._limit) if used > self._limit else None
+        return self._check_what_is_left()
+
+    def _check_what_is_left(self) -> Optional[Finding]:
+        left, total = memory_left()
+        reserve = min(total * _RESERVE_SHARE, _LARGEST_RESERVE)
+        if left > _PLENTY * reserve:
+            self._history.clear()
+            return None
+        now, used = time.monotonic(), self._tree.memory()
+        self._history.append((now, used))
+        while now - self._history[0][0] > _REMEMBERED_SECONDS:
+            self._history.popleft()
+        then, used_then = self._history[0]
+        growth = used - used_then
+        if growth < _GROWTH or used < left:  # Someone else is taking the memory.
+            return None
+        soon = left - growth / max(now - then, _MOMENT_SECONDS) * _MOMENT_SECONDS
+        return memory_finding(self._tree.memory(exact=True), left, None) if soon < reserve else None

@@ -1,0 +1,24 @@
+"""The training that a supervised test leaves to processes of its own."""
+
+from pathlib import Path
+from typing import List
+
+from ..supervise.heartbeat import STATUS
+from ..supervise.members import Member
+from ..watch.recording import Recording
+from ..watch.transport import unpack
+
+
+class Children:
+    """Those that start after this is made."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._earlier = set(folder.glob(f"*{STATUS}"))
+
+    def recordings(self) -> List[Recording]:
+        files = sorted(set(self._folder.glob(f"*{STATUS}")) - self._earlier)
+        members = [Member(self._folder, int(file.stem)) for file in files]
+        for member in members:
+            member.refresh()
+        return [unpack(member.status["recording"]) for member in members if member.status]

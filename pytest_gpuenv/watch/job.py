@@ -1,0 +1,56 @@
+"""Judges training that may be spread over several processes."""
+
+import collections
+from typing import Any, Counter, Dict, Iterable, List, Optional, Sequence, Tuple
+
+from ..findings.finding import Finding
+from .placement import judge_placement
+from .recording import Recording
+from .training import judge_training
+
+
+class Job:
+    def __init__(self, recordings: Sequence[Recording]) -> None:
+        self._all = sorted(recordings, key=_insignificance)
+        #: The recording that speaks for the job.
+        self.lead = self._all[0]
+        self.trainers = [recording for recording in self._all if recording.steps]
+
+    @property
+    def steps(self) -> int:
+        """Ranks make each step together. Other processes make steps of their own."""
+        by_rank: Counter[Optional[int]] = collections.Counter()
+        for recording in self.trainers:
+            by_rank[recording.rank] += recording.steps
+        return by_rank.pop(None, 0) + max(by_rank.values(), default=0)
+
+    @property
+    def saved(self) -> bool:
+        return any(recording.saved for recording in self.trainers)
+
+    def judge_training(self, min_steps: int, loss_falls: bool = False) -> List[Finding]:
+        if self.steps < min_steps or not self.trainers:
+            return judge_training(self.lead, min_steps, loss_falls)
+        return _merged(judge_training(recording, 0, loss_falls) for recording in self.trainers)
+
+    def judge_placement(self, min_share: float) -> List[Finding]:
+        """Beside a process that trains, others may prepare data on the CPU."""
+        workers = self.trainers or [self.lead]
+        return _merged(judge_placement(recording, min_share) for recording in workers)
+
+    def to_json(self) -> Dict[str, Any]:
+        return {**self.lead.to_json(), "steps": self.steps}
+
+
+def _insignificance(recording: Recording) -> Tuple[int, ...]:
+    tried = recording.gradients_seen or bool(recording.unwatched)
+    return -recording.steps, not tried, recording.rank or 0, -sum(recording.operations.values())
+
+
+def _merged(verdicts: Iterable[List[Finding]]) -> List[Finding]:
+    """Ranks run the same code, so each fault is told once."""
+    first: Dict[Any, Finding] = {}
+    for findings in verdicts:
+        for finding in findings:
+            first.setdefault((finding.cause, finding.location or finding.message), finding)
+    return list(first.values())

@@ -1,0 +1,77 @@
+"""The bug reports that the project started from, each on the libraries of its day."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from pytest_gpuenv.matrix import conda
+
+pytestmark = pytest.mark.slow
+HERE = Path(__file__).parent
+OLD = "numpy<1.17", "h5py<3"
+# The calls of `pip install`, in order: in the second environment, one build overwrites the other.
+TENSORFLOW_1_14 = [["tensorflow-gpu==1.14.0", "gast==0.2.2", "tensorpack==0.9.8", *OLD]]
+TENSORFLOW_1_6 = [
+    ["tensorflow-gpu==1.6.0"],
+    ["tensorflow==1.6.0", "keras==2.1.5", "scikit-learn", "textgenrnn==1.4.1", *OLD],
+]
+
+
+def build(prefix, installs):
+    conda.install(conda.solve(["python 3.6.*"]), prefix)
+    python = prefix / "bin" / "python"
+    subprocess.run([python, "-m", "ensurepip"], check=True)
+    for packages in [["pip==21.3.1"], *installs, [HERE.parents[1]]]:
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+    return str(python)
+
+
+@pytest.fixture(scope="module")
+def tensorflow_1_14(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("tensorflow-1.14"), TENSORFLOW_1_14)
+
+
+@pytest.fixture(scope="module")
+def tensorflow_1_6(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("tensorflow-1.6"), TENSORFLOW_1_6)
+
+
+@pytest.fixture
+def run_script(project):
+    def run(python, name, *arguments):
+        project.python = python
+        project.write((HERE / "scripts" / name).read_text(), name)
+        return project.gpuenv("--stall=10", name, *arguments)
+
+    return run
+
+
+def test_keras_is_given_a_list_that_contains_itself(run_script, tensorflow_1_14):
+    run = run_script(tensorflow_1_14, "keras_fit_never_starts.py")
+    assert (run.causes, run.verdict[1][:22]) == (["busy-loop"], "model.fit([ids, masks]")
+    assert "contains itself (x[1][0] is x[1])" in run.finding()["message"]
+    fixed = run_script(tensorflow_1_14, "keras_fit_never_starts.py", "--fixed")
+    assert (fixed.status, fixed.report["steps"]) == (0, 20)
+
+
+def test_tensorpacks_feeder_finds_no_files(run_script, tensorflow_1_14):
+    run = run_script(tensorflow_1_14, "tensorpack_stuck_at_first_epoch.py")
+    assert run.causes == ["input-starved"]
+    assert "glob.glob(" in run.verdict[1] or run.verdict[1] == "while True:"
+    assert "its feeder spins" in run.finding()["message"]
+    assert "the queue 'QueueInput/input_queue' is empty" in run.evidence
+    fixed = run_script(tensorflow_1_14, "tensorpack_stuck_at_first_epoch.py", "--fixed")
+    assert (fixed.status, fixed.report["steps"]) == (0, 100)
+
+
+def test_an_embedding_is_pinned_to_a_missing_gpu(run_script, tensorflow_1_6):
+    run = run_script(tensorflow_1_6, "embedding_cannot_be_assigned.py")
+    assert run.causes == ["device-unavailable"]
+    fixed = run_script(tensorflow_1_6, "embedding_cannot_be_assigned.py", "--fixed")
+    assert (fixed.status, fixed.report["steps"]) == (0, 20)
+
+
+def test_textgenrnn_is_sound_on_the_cpu(run_script, tensorflow_1_6):
+    run = run_script(tensorflow_1_6, "textgenrnn_on_cpu.py")
+    assert (run.status, run.report["steps"]) == (0, 22)
