@@ -97,6 +97,7 @@ def docs(session):
 
 @nox.session
 def bench(session):
-    """What the plugin costs, as ratios within one run."""
-    session.install("--editable", ".", "pytest-xdist", CURRENT[0])
-    session.run("python", "benchmarks/overhead.py", *session.posargs)
+    """What the plugin and `gpuenv run` cost, as ratios within one run. It takes an hour."""
+    session.install("--editable", ".", "pytest-xdist", *CURRENT)
+    session.run("python", "benchmarks/overhead.py")
+    session.run("python", "benchmarks/watching.py", *session.posargs)
