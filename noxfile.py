@@ -97,7 +97,7 @@ def docs(session):
 
 @nox.session
 def bench(session):
-    """What the plugin and `gpuenv run` cost, as ratios within one run. It takes an hour."""
+    """What the plugin and `gpuenv run` cost, as ratios within one run. It takes half an hour."""
     session.install("--editable", ".", "pytest-xdist", *CURRENT)
     session.run("python", "benchmarks/overhead.py")
     session.run("python", "benchmarks/watching.py", *session.posargs)

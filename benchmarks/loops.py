@@ -1,14 +1,9 @@
 """One training step in each framework, for `watching.py`. Each takes the model's width."""
 
-import json
-import os
 import sys
 import time
 
 import numpy
-import psutil
-
-WARM_UP = 20
 
 
 def inputs_for(width):
@@ -111,25 +106,14 @@ LOOPS = {
 }
 
 
-def memory_of_run():
-    """This process's, with the supervisor's and the keeper's where there are such."""
-    process, benchmark = psutil.Process(), int(os.environ["BENCHMARK_PID"])
-    above = [parent.pid for parent in process.parents()]
-    return sum(p.memory_info().rss for p in [process, *process.parents()[: above.index(benchmark)]])
-
-
-def main(name, width, steps):
-    """Prints the mean seconds of a step, and the memory, for each tenth of the run."""
-    step, tenth = LOOPS[name](int(width)), int(steps) // 10
-    for _ in range(WARM_UP):
-        step()
-    figures = []
-    for _ in range(10):
+def main(name, width):
+    """Makes as many steps as each line of stdin asks for, and prints the seconds of one."""
+    step = LOOPS[name](int(width))
+    for steps in map(int, sys.stdin):
         started = time.perf_counter()
-        for _ in range(tenth):
+        for _ in range(steps):
             step()
-        figures.append([(time.perf_counter() - started) / tenth, memory_of_run()])
-    print(json.dumps(figures))
+        print((time.perf_counter() - started) / steps, flush=True)
 
 
 if __name__ == "__main__":

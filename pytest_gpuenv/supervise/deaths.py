@@ -15,31 +15,34 @@ from .members import Member, Members
 _KILLED = -getattr(signal, "SIGKILL", 9)
 # The kernel counts a kill before the victim has given up its memory and gone.
 _DYING_SECONDS = 10
+_COUNT_SECONDS = 1
 
 
 class Deaths:
     def __init__(self, pid: int, members: Members) -> None:
         self._pid, self._members = pid, members
         self._kills = kills_for_memory()
+        self._counted_at = time.monotonic()
         self._kill_at: Optional[float] = None
         self._buried: Set[int] = set()
 
     def look(self) -> None:
         """Blame the kernel for a child that vanished just after the kernel killed for memory."""
-        kills = kills_for_memory()
-        if kills != self._kills:
-            self._kills, self._kill_at = kills, time.monotonic()
         dead = [member for member in self._members if not member.alive]
-        for member in dead:
+        fresh = [member for member in dead if member.pid not in self._buried]
+        if fresh or time.monotonic() - self._counted_at >= _COUNT_SECONDS:
+            self._count_kills()
+        for member in fresh:
             silent = not (member.status["ended"] or member.death or member.pid == self._pid)
-            if member.pid not in self._buried and silent and self._claim_kill():
+            if silent and self._claim_kill():
                 member.death = _killed(member, member.as_process().name)
         self._buried = {member.pid for member in dead}
 
     def findings(self, status: Optional[int]) -> List[Finding]:
         self._members.refresh()
         main = self._members.get(self._pid)
-        killed = status == _KILLED and (self._claim_kill() or kills_for_memory() != self._kills)
+        self._count_kills()
+        killed = status == _KILLED and self._claim_kill()
         if not killed:
             self.look()
         process = main.as_process() if main else Process(self._pid, 0)
@@ -56,6 +59,11 @@ class Deaths:
         main = self._members.get(self._pid)
         failure = main and main.as_process().failure
         return findings[0] if findings else crash_finding(status, failure.stack if failure else [])
+
+    def _count_kills(self) -> None:
+        kills, self._counted_at = kills_for_memory(), time.monotonic()
+        if kills != self._kills:
+            self._kills, self._kill_at = kills, self._counted_at
 
     def _claim_kill(self) -> bool:
         at, self._kill_at = self._kill_at, None

@@ -16,6 +16,7 @@ _RESERVE_SHARE, _LARGEST_RESERVE = 0.03, 10**9
 _MOMENT_SECONDS = 0.5
 # With more than so many reserves left, the processes are not even listed.
 _PLENTY = 8
+_FASTEST_GROWTH = 10**10  # bytes a second
 _GROWTH = 4 * 1024**2
 
 
@@ -23,12 +24,12 @@ class MemoryGuard:
     def __init__(self, tree: Tree, limit: Optional[int]) -> None:
         self._tree, self._limit = tree, limit
         self._history: Deque[Tuple[float, int]] = collections.deque()
-        self._looked_at = 0.0
+        self._next_look = 0.0
 
     def check(self) -> Optional[Finding]:
-        if time.monotonic() - self._looked_at < _LOOK_SECONDS:
+        if time.monotonic() < self._next_look:
             return None
-        self._looked_at = time.monotonic()
+        self._next_look = time.monotonic() + _LOOK_SECONDS
         if self._limit:
             used = self._tree.memory()
             used = self._tree.memory(exact=True) if used > self._limit else used
@@ -40,6 +41,7 @@ class MemoryGuard:
         reserve = min(total * _RESERVE_SHARE, _LARGEST_RESERVE)
         if left > _PLENTY * reserve:
             self._history.clear()
+            self._next_look += min((left - _PLENTY * reserve) / _FASTEST_GROWTH, 1.0)
             return None
         now, used = time.monotonic(), self._tree.memory()
         self._history.append((now, used))

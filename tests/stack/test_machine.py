@@ -56,7 +56,7 @@ def test_nvml_is_read_through_nvidias_binding(driver_folder, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(driver_folder))
     machine = read_machine()
     assert machine.driver == "550.54"
-    assert machine.gpus == [Gpu("Stand-in GPU", "GPU-1000", "7.5", 15360 << 20, 15000 << 20)]
+    assert machine.gpus == [Gpu("Stand-in GPU", "GPU-1000", "7.5", 15360 << 20, 15000 << 20, 0)]
 
 
 def test_a_probe_that_hangs_is_given_up(tmp_path, monkeypatch):

@@ -31,7 +31,8 @@ def watch_eager_code(recorder: Recorder) -> Callable[[str], None]:
             watcher.watch_keras2(tf.compat.v2.keras)
     if RELEASE >= (2, 1):
         with recorder.attaching(PLACEMENT):
-            recorder.on_close(private.add_operation_callback(watcher.operation))
+            private.add_operation_callback(watcher.operation)
+            recorder.on_close(lambda: private.remove_operation_callback(watcher.operation))
     return watcher.watch_keras
 
 
@@ -143,9 +144,16 @@ class _EagerWatcher:
             with recorder.guard(TRAINING):
                 self._functions.traced_step(optimizer, variables())
             return step()
+        paused = False
         with recorder.guard(TRAINING):
             before_step(recorder, optimizer, variables())
-        result = step()
+            # An update is many small operations, and a callback slows each.
+            paused = RELEASE >= (2, 1) and private.remove_operation_callback(self.operation)
+        try:
+            result = step()
+        finally:
+            if paused:
+                private.add_operation_callback(self.operation)
         with recorder.guard(TRAINING):
             recorder.step()
         return result

@@ -53,16 +53,16 @@ def requested_device() -> str:
     return _module("eager.context").context().device_name
 
 
-def add_operation_callback(callback: Callable[..., None]) -> Callable[[], None]:
-    """Returns the function that removes it."""
-    callbacks = _module("framework.op_callbacks")
-    callbacks.add_op_callback(callback)
+def add_operation_callback(callback: Callable[..., None]) -> None:
+    _module("framework.op_callbacks").add_op_callback(callback)
 
-    def remove() -> None:
-        with contextlib.suppress(KeyError):  # Callbacks belong to one thread and one context.
-            callbacks.remove_op_callback(callback)
 
-    return remove
+def remove_operation_callback(callback: Callable[..., None]) -> bool:
+    """Whether it was there. Callbacks belong to one thread and one context."""
+    with contextlib.suppress(KeyError):
+        _module("framework.op_callbacks").remove_op_callback(callback)
+        return True
+    return False
 
 
 def start_collecting_graphs() -> None:

@@ -57,11 +57,14 @@ def _kernel(recorder: Recorder, name: str, operator: Any) -> Callable[..., Any]:
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        with recorder.guard(PLACEMENT):
+        try:  # Cheaper than entering a guard, and a step can have thousands of these.
             if recorder.recording and private.in_data_loader():  # Preprocessing belongs on the CPU.
                 recorder.computed()
             elif not private.is_traced(args[0]):
                 recorder.operation(name, device_of(args[0]))
+        except Exception:
+            with recorder.guard(PLACEMENT):
+                raise
         return redispatch(keys & later_keys, *args, **kwargs)
 
-    return private.uncompiled(kernel)
+    return private.never_entered(kernel)

@@ -15,6 +15,17 @@ def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return disable(functools.partial(function))  # It sets an attribute, which a method refuses.
 
 
+def never_entered(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `uncompiled`, at no cost per call, for a function that only native code calls."""
+    try:
+        frames = torch._C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    except (AttributeError, TypeError):  # before 2.7
+        return uncompiled(function)
+    return function
+
+
 def keys_after_backend_select() -> Any:
     return torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 

@@ -1,6 +1,7 @@
 """Reading tensors, without NumPy, which PyTorch does not require."""
 
 import ctypes
+import functools
 import weakref
 from typing import Any, Mapping, Optional
 
@@ -11,7 +12,11 @@ from ...watch.weights import Fingerprint, Weight
 
 
 def device_of(tensor: Any) -> str:
-    device = tensor.device
+    return _name_of(tensor.device)
+
+
+@functools.lru_cache(maxsize=None)
+def _name_of(device: Any) -> str:
     return "{}:{}".format("gpu" if device.type == "cuda" else device.type, device.index or 0)
 
 
