@@ -4,7 +4,7 @@ import re
 from typing import Optional, Pattern
 
 from ..findings.frames import Stack, is_user_file, source_of
-from .loops import in_training_loop
+from .loops import fetches_a_batch, in_training_loop
 
 # Each pattern is matched against "file:function".
 _DEBUGGER = re.compile(r"/bdb\.py:(?!run)|/pdb\.py:interaction|pydevd.*:_?do_wait_suspend")
@@ -23,6 +23,9 @@ _LOADER = re.compile(
     r"|/pytest_gpuenv/.*:run_on_queue$|/data_utils\.py:get$|/py_dataset_adapter\.py:get$"
 )
 _QUEUE = re.compile(r"/queue\.py:get$|/multiprocessing/queues\.py:get$")
+_POOL = re.compile(r"/futures/_base\.py:result$|/multiprocessing/pool\.py:next$")
+_SOCKET = re.compile(r"/(socket|ssl)\.py:(read|readinto|recv)$")
+_FLUSHING = re.compile(r"/multiprocessing/queues\.py:_finalize_join$")
 _OFFERING = re.compile(r"/queues?\.py:put$|/pytest_gpuenv/.*:run_into_queue$")
 _LOADER_WORKER = re.compile(r"/torch/utils/data/_utils/worker\.py:_worker_loop$")
 _JOINING = re.compile(
@@ -45,13 +48,15 @@ def reads_the_keyboard(stack: Stack) -> bool:
 
 
 def waits_for_input(stack: Stack) -> bool:
-    return _innermost(_LOADER, stack) is not None or queue_awaited(stack) is not None
+    return is_being_fed(stack) or queue_awaited(stack) is not None
 
 
 def is_being_fed(stack: Stack) -> bool:
     """Whether it waits for training data. A queue may as well bring the result of long work."""
     if _innermost(_LOADER, stack) is not None:
         return True
+    if _innermost(_POOL, stack) is not None:
+        return fetches_a_batch(stack)
     return queue_awaited(stack) is not None and in_training_loop(stack)
 
 
@@ -68,6 +73,16 @@ def queue_awaited(stack: Stack) -> Optional[str]:
 
 def offers_to_a_queue(stack: Stack) -> bool:
     return _innermost(_OFFERING, stack) is not None
+
+
+def flushes_a_queue(stack: Stack) -> bool:
+    return _innermost(_FLUSHING, stack) is not None
+
+
+def reads_a_socket(stack: Stack) -> bool:
+    if _innermost(_SOCKET, stack) is not None:
+        return True
+    return bool(stack) and bool(re.search(r"\.recv(_into)?\(", source_of(stack[-1])))
 
 
 def is_loader_worker(stack: Stack) -> bool:

@@ -5,37 +5,49 @@ import functools
 import linecache
 import os
 import re
-from typing import List, Tuple
+from typing import Callable, FrozenSet, Iterable, Set
 
 from ..findings.frames import PROJECT, Stack, is_user_file
 
 _TRAINS = re.compile(r"backward|step|apply_(gradients|updates)|^train|^fit|^minimize$")
+_Choice = Callable[[ast.AST], Iterable[int]]
 
 
 def in_training_loop(stack: Stack) -> bool:
-    return any(
-        first <= frame.line <= last
-        for frame in stack
-        if is_user_file(frame.file)
-        for first, last in _training_loops(frame.file)
-    )
+    return _at(_all_lines, stack)
+
+
+def fetches_a_batch(stack: Stack) -> bool:
+    """Whether a training loop is asking an iterator for its next item."""
+    return _at(_fetching_lines, stack)
+
+
+def _at(choose: _Choice, stack: Stack) -> bool:
+    return any(f.line in _in_training_loops(f.file, choose) for f in stack if is_user_file(f.file))
 
 
 @functools.lru_cache(maxsize=None)
-def _training_loops(file: str) -> List[Tuple[int, int]]:
-    """The first and last line of each."""
+def _in_training_loops(file: str, choose: _Choice) -> FrozenSet[int]:
     try:
         module = ast.parse("".join(linecache.getlines(os.path.join(PROJECT, file))))
     except (SyntaxError, ValueError, RecursionError):
-        return []
+        return frozenset()
     loops = [node for node in ast.walk(module) if isinstance(node, (ast.For, ast.While))]
-    return [
-        (loop.lineno, max(getattr(node, "lineno", 0) for node in ast.walk(loop)))
-        for loop in loops
-        if any(map(_trains, ast.walk(loop)))
-    ]
+    training = [loop for loop in loops if any(_TRAINS.search(_called(n)) for n in ast.walk(loop))]
+    return frozenset(line for loop in training for line in choose(loop))
 
 
-def _trains(node: ast.AST) -> bool:
+def _all_lines(node: ast.AST) -> range:
+    lines = [part.lineno for part in ast.walk(node) if hasattr(part, "lineno")]
+    return range(min(lines), max(lines) + 1)
+
+
+def _fetching_lines(loop: ast.AST) -> Set[int]:
+    calls = [node for node in ast.walk(loop) if _called(node) == "next"]
+    lines = {line for call in calls for line in _all_lines(call)}
+    return {loop.lineno, *_all_lines(loop.iter), *lines} if isinstance(loop, ast.For) else lines
+
+
+def _called(node: ast.AST) -> str:
     called = node.func if isinstance(node, ast.Call) else None
-    return bool(_TRAINS.search(getattr(called, "attr", "") or getattr(called, "id", "")))
+    return getattr(called, "attr", "") or getattr(called, "id", "")

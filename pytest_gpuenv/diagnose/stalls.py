@@ -143,4 +143,6 @@ def _describe_child(child: Process) -> Optional[str]:
         return f"{child.name} died{at}: {finding.message}"
     if not child.alive:
         return f"{child.name} has ended"
+    if activity.flushes_a_queue(child.stack):
+        return f"{child.name} cannot exit until what it put on a queue has been read"
     return f"{child.name} runs {child.command}" if child.command else None

@@ -1,10 +1,12 @@
 """Decides whether a supervised run is still getting somewhere."""
 
 import time
-from typing import Dict, List, Optional, Set
+from typing import Callable, Dict, Optional, Set
 
 from ..diagnose import activity
+from ..diagnose.loops import fetches_a_batch
 from ..diagnose.snapshot import BUSY, Process, Snapshot
+from ..findings.frames import Stack
 from .members import Members
 from .tree import Tree, Usage
 
@@ -59,13 +61,17 @@ class Progress:
         if not usage:
             return False
         grew = self._grew(sum(used.memory for used in usage.values()))
-        starved = {process.pid for process in _starved(snapshot)}
+        starved = _whose(activity.is_being_fed, snapshot)
         feeders = feeders | _below(starved | feeders, usage)
         # A feeder that reads the same files over and over finds them cached, and keeps nothing.
+        feeding = starved | feeders | _whose(fetches_a_batch, snapshot)
         read = sum(
-            used.read_from_disk if pid in starved | feeders and not grew else used.read
+            used.read_from_disk if pid in feeding and not grew else used.read
             for pid, used in usage.items()
         )
+        # The kernel does not count what a socket receives, so a download shows as it is saved.
+        downloading = _whose(activity.reads_a_socket, snapshot)
+        read += sum(used.written for pid, used in usage.items() if pid in downloading)
         trainers = {process.pid for process in snapshot.processes if process.trains}
         helpers = set(usage) - feeders - trainers - starved - {self._tree.pid}
         return read >= _READING_BYTES_A_SECOND or any(usage[pid].cpu >= BUSY for pid in helpers)
@@ -96,13 +102,14 @@ def _long_work(process: Process) -> Optional[str]:
     return "compiling" if activity.compiles(process.stack) and not feeder_runs else None
 
 
-def _starved(snapshot: Snapshot) -> List[Process]:
-    return [p for p in snapshot.processes if p.alive and activity.is_being_fed(p.stack)]
+def _whose(doing: Callable[[Stack], bool], snapshot: Snapshot) -> Set[int]:
+    return {p.pid for p in snapshot.processes if p.alive and doing(p.stack)}
 
 
 def _feeders(snapshot: Snapshot) -> Set[int]:
     """Whatever these compute, it is no progress while training gets nothing from them."""
-    below = [child for process in _starved(snapshot) for child in snapshot.descendants(process)]
+    starved = _whose(activity.is_being_fed, snapshot)
+    below = [c for p in snapshot.processes if p.pid in starved for c in snapshot.descendants(p)]
     workers = [p for p in snapshot.processes if activity.is_loader_worker(p.stack)]
     return {process.pid for process in below + workers if not process.trains}
 

@@ -16,6 +16,7 @@ class Usage(NamedTuple):
     cpu: float = 0.0
     read: float = 0.0  # bytes, from files and pipes
     read_from_disk: float = 0.0
+    written: float = 0.0
 
 
 class Tree:
@@ -69,7 +70,7 @@ class Tree:
         for process in self.processes():
             with contextlib.suppress(psutil.Error), process.oneshot():
                 memory, cpu = process.memory_info().rss, sum(process.cpu_times()[:2])
-                reading[process.pid] = Usage(process.ppid(), memory, cpu, *_bytes_read(process))
+                reading[process.pid] = Usage(process.ppid(), memory, cpu, *_traffic(process))
         return reading
 
 
@@ -85,9 +86,10 @@ def command_of(pid: int) -> str:
     return ""
 
 
-def _bytes_read(process: psutil.Process) -> List[int]:
+def _traffic(process: psutil.Process) -> List[int]:
     try:
         counters = process.io_counters()
     except (AttributeError, psutil.Error, RuntimeError, ValueError):  # macOS, and some sandboxes
-        return [0, 0]
-    return [getattr(counters, "read_chars", 0) + counters.read_bytes, counters.read_bytes]
+        return [0, 0, 0]
+    read = getattr(counters, "read_chars", 0) + counters.read_bytes
+    return [read, counters.read_bytes, getattr(counters, "write_chars", counters.write_bytes)]

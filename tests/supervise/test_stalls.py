@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 HEAD = """
-import multiprocessing, os, queue, subprocess, sys, threading, time, toy
+import concurrent.futures, multiprocessing, os, queue, socket, subprocess, sys, threading, time, toy
 
 def train_on(batches):
     model = toy.Model()
@@ -21,7 +21,7 @@ def spin(seconds):
     end = time.monotonic() + seconds
     while time.monotonic() < end: pass  # spins
 
-def sleep():
+def sleep(*_):
     time.sleep(1000)  # sleeps
 
 def die():
@@ -63,6 +63,37 @@ STALLS = {
         FED_BY_PROCESS.format("die"),
         ("input-starved", "waits", r"child process \d+ died at .* no such shard"),
     ),
+    "spinning pool": (
+        "for batch in multiprocessing.Pool(1).imap(spin, [999]):\n    train_step(batch)",
+        ("input-starved", "spins", r"child process \d+ \(busy\)"),
+    ),
+    "sleeping executor": (
+        """
+        for batch in concurrent.futures.ThreadPoolExecutor(1).map(sleep, [0]):
+            train_step(batch)
+        """,
+        ("input-starved", "sleeps", "thread .*Executor"),
+    ),
+    "generator that rereads its file and yields nothing": (
+        """
+        def batches():
+            while True: yield from filter(str.isdigit, open(os.__file__))  # rereads
+        source = batches()
+        while True:
+            batch = next(source)
+            train_step(batch)
+        """,
+        ("busy-loop", "rereads", "in batches"),
+    ),
+    "child joined before its queue is read": (
+        """
+        results = multiprocessing.Queue()
+        child = multiprocessing.Process(target=results.put, args=[bytes(10**6)])
+        child.start()
+        child.join()  # joins
+        """,
+        ("deadlock", "joins", "cannot exit until what it put on a queue has been read"),
+    ),
     "loop that grows": (
         "rows = []\nwhile True: rows.append(b'x' * 100000); spin(0.005)  # spins",
         ("busy-loop", "spins", r"memory: .*, up \d+"),
@@ -103,6 +134,21 @@ HEALTHY = {
         f"results = multiprocessing.Queue()\n{PROCESS}.start()\nresults.get()"
     ).format("lambda: results.put(spin(5))"),
     "a busy pool": "multiprocessing.Pool(1).map(spin, [5])",
+    "a pool's lazy results": "for _ in multiprocessing.Pool(1).imap(spin, [5]): pass",
+    "a busy pool within the training loop": textwrap.dedent("""
+        for epoch in range(1):
+            if epoch: train_step(toy.Model())
+            list(multiprocessing.Pool(1).imap(spin, [5]))
+    """),
+    "a download": textwrap.dedent("""
+        near, far = socket.socketpair()
+        def serve():
+            for _ in range(50): far.sendall(bytes(10**5)); time.sleep(0.1)
+            far.close()
+        threading.Thread(target=serve).start()
+        with open("data", "wb") as file:
+            file.writelines(iter(lambda: near.recv(10**5), b""))
+    """),
     "another program": "subprocess.call(['timeout', '5', 'sh', '-c', 'while :; do :; done'])",
     "evaluation": "for _ in range(20): toy.matmul([[1]], [[1]], 'cpu:0'); time.sleep(0.25)",
 }
