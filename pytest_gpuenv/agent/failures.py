@@ -26,6 +26,7 @@ class Failures:
         self._main: Optional[Failure] = None
         self._threads: Deque[Failure] = collections.deque(maxlen=_MOST_THREADS)
         self._uncaught: Optional[BaseException] = None
+        self._succeeded = False
 
     def attach(self) -> None:
         self._recorder.wrap(sys, "exit", self._exit)
@@ -47,6 +48,8 @@ class Failures:
 
     def exiting(self, status: Any, at_once: bool = False) -> None:
         """Launchers such as Hydra print the exception that they caught, and exit."""
+        if self._succeeded:  # Python 3.6's fork server ends each child with status 1.
+            return
         handled = sys.exc_info()[1]
         passed_on = at_once or caller_location() is None  # as multiprocessing does
         if passed_on and self._main and not self.in_worker:
@@ -94,4 +97,6 @@ class Failures:
 
         with contextlib.suppress(AttributeError):
             process.run = noting_run
-        return original(process, *args, **kwargs)
+        status = original(process, *args, **kwargs)
+        self._succeeded = status == 0
+        return status
