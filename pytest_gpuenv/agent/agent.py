@@ -27,7 +27,7 @@ class Agent:
         self.folder = folder
         self.recorder = Recorder()
         self.adapters: List[Adapter] = []
-        self.at_limit = False
+        self.at_limit: Optional[float] = None  # when it reached the limit on steps
         self.failures = Failures(self.recorder)
         self._threads = ThreadLog(self.recorder, self.failures)
         self._ended = False
@@ -135,7 +135,8 @@ class Agent:
         self._inherited += [self.recorder.recording, self._heartbeat]
         self.recorder.start()
         self.forget()
-        self.at_limit = self._ended = self.failures.in_worker = False
+        self.at_limit = None
+        self._ended = self.failures.in_worker = False
         with contextlib.suppress(OSError, RuntimeError):  # The run is over.
             self._heartbeat = Heartbeat(self.folder, self._status)
             self._heartbeat.start()

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from time import time
 
 from .agent import Agent
 
@@ -17,7 +18,8 @@ class StepLimit:
         if steps < self._steps and (steps or not self._reached.exists()):
             return
         self._reached.touch()
-        swallowed, self._agent.at_limit = self._agent.at_limit, True
+        swallowed = self._agent.at_limit is not None
+        self._agent.at_limit = self._agent.at_limit or time()
         self._agent.beat()
         if swallowed or threading.current_thread() is not threading.main_thread():
             os._exit(0)

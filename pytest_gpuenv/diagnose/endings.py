@@ -1,7 +1,8 @@
 """Why a supervised run ended badly, when several of its processes may have failed."""
 
+import math
 import signal
-from typing import List, Optional, Tuple
+from typing import Dict, List, Optional, Tuple
 
 from ..findings.finding import WARNING, Finding
 from ..findings.frames import Stack, describe_own, user_location
@@ -60,6 +61,27 @@ def ending_findings(snapshot: Snapshot) -> List[Finding]:
     if own and not findings:
         findings = [_attributed(snapshot, snapshot.main, own)]
     return _distinct(findings) + _distinct(asides)
+
+
+def findings_despite_stop(snapshot: Snapshot, stopped_at: Dict[int, float]) -> List[Finding]:
+    """For a run that the step limit ended. Most of what followed that was its doing."""
+    first = min(stopped_at.values())
+
+    def earlier(process: Process) -> Process:
+        went_on = process is snapshot.main or process.pid in stopped_at  # so it caught its exit
+        failures = [f for f in process.failures if f.time < first and (f.thread or not went_on)]
+        return process._replace(failures=failures)
+
+    in_clean_up = [
+        _attributed(snapshot, process, failure)
+        for process, failure in _failures(snapshot)
+        if failure is process.failure
+        and failure.time >= stopped_at.get(process.pid, math.inf)
+        and failure.finding.cause not in ("crashed", "collective-timeout")
+    ]
+    # An exception of no known kind may only mean that the code expected its loop to finish.
+    late = [f._replace(severity=WARNING) if f.cause == "exception" else f for f in in_clean_up]
+    return ending_findings(Snapshot([*map(earlier, snapshot.processes)])) + _distinct(late)
 
 
 def _failures(snapshot: Snapshot) -> List[Tuple[Process, Failure]]:

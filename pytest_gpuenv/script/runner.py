@@ -8,7 +8,8 @@ from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Set
 
 from ..agent.orders import Orders
 from ..diagnose import activity
-from ..diagnose.endings import signal_name
+from ..diagnose.endings import findings_despite_stop, signal_name
+from ..diagnose.snapshot import Snapshot
 from ..findings.finding import WARNING, Finding, errors, not_observed, render
 from ..frameworks.plugins import adapter_plugins
 from ..supervise.members import Member
@@ -117,8 +118,11 @@ class Runner:
         members.refresh()
         frameworks = sorted({name for member in members for name in member.status["frameworks"]})
         run = Run(faults, self._job(), started_at, frameworks, complete=not errors(faults))
-        if any(member.status["at_limit"] for member in members):  # What followed was our doing.
-            return run._replace(faults=[], complete=True, at_limit=True)
+        stopped_at = {m.pid: m.status["at_limit"] for m in members if m.status["at_limit"]}
+        if stopped_at:
+            ordered = sorted(members, key=lambda member: member.pid != self._process.pid)
+            faults = findings_despite_stop(Snapshot([m.as_process() for m in ordered]), stopped_at)
+            return run._replace(faults=faults, complete=True, at_limit=True)
         if self._signals.endings and errors(faults):
             number = self._signals.endings[-1]
             message = f"The run was interrupted by {signal_name(number)}."

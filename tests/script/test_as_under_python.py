@@ -49,13 +49,18 @@ def test_its_own_failure_is_a_failure(toy_project, ending):
     assert (run.status, run.verdict, run.report["steps"]) == (1, ("crashed", ending), 1)
 
 
-def test_an_exit_that_it_catches_is_none(toy_project):
-    run = toy_project.script("""
-        import contextlib, sys, toy
+@pytest.mark.parametrize("options", [[], ["--steps=1"]])
+def test_an_exit_that_it_catches_is_none(toy_project, options):
+    source = """
+        import contextlib, pickle, sys, toy
         with contextlib.suppress(SystemExit):
             sys.exit(2)
-        toy.Model().update()
-    """)
+        model = toy.Model()
+        for _ in range(2):
+            model.update()
+            pickle.dump(model, open("model", "wb"))
+    """
+    run = toy_project.script(source, *options)
     assert (run.status, run.report["findings"]) == (0, [])
 
 

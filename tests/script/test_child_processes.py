@@ -76,6 +76,12 @@ def test_steps_stops_the_launcher_too(toy_project):
     assert (run.status, run.report["stopped_at_steps"], run.report["steps"]) == (0, True, 2)
 
 
+def test_steps_hides_no_earlier_failure(toy_project):
+    run = toy_project.script(HEAD + "in_child(fail); train(); train()", "--steps=6")
+    assert (run.status, run.report["stopped_at_steps"]) == (1, True)
+    assert run.verdict[1].endswith("# fail")
+
+
 def test_a_tests_child_is_watched(toy_project):
     toy_project.write(HEAD + "pass", "train.py")
     toy_project.write("""

@@ -8,7 +8,7 @@ import pytest
 from support.project import PACKAGE
 
 TRAIN = """
-    import itertools, pickle, queue, sys, threading, time, toy
+    import itertools, json, pickle, queue, sys, threading, time, toy
     model = toy.Model({device!r})
 """
 ON_CPU, ON_GPU = TRAIN.format(device="cpu:0"), TRAIN.format(device="gpu:0")
@@ -80,6 +80,16 @@ def test_steps_stops_cleanly_and_says_whether_saving_was_tested(toy_project, sav
 def test_steps_stops_a_stubborn_script(toy_project, loop):
     run = toy_project.script(f"{ON_CPU}    {loop}", "--steps=3")
     assert (run.status, run.report["steps"], toy_project.leftovers()) == (0, 3, [])
+
+
+@pytest.mark.parametrize(
+    ("clean_up", "status", "cause"),
+    [("json.dumps([model])", 1, "not-serializable"), ("print(best)", 0, "exception")],
+)
+def test_steps_hides_no_failure_to_clean_up(toy_project, clean_up, status, cause):
+    loop = f"try:\n        while True: model.update()\n    finally:\n        {clean_up}"
+    run = toy_project.script(f"{ON_CPU}    {loop}", "--steps=3")
+    assert (run.status, run.verdict) == (status, (cause, clean_up))
 
 
 def test_a_long_run_is_told_of_its_fault_before_it_ends(toy_project):
