@@ -43,7 +43,8 @@ class Loop:
         return seconds
 
     def memory(self):
-        return sum(info.rss for info in self._each(psutil.Process.memory_info))
+        """Without the pages of files, which the kernel takes back as it likes."""
+        return sum(info.rss - info.shared for info in self._each(psutil.Process.memory_info))
 
     def close(self):
         self._each(psutil.Process.resume)

@@ -5,7 +5,14 @@ import re
 from typing import Iterator, Optional, Tuple
 
 from ..findings.finding import Finding
-from ..findings.frames import Stack, stack_in_text, stack_of_traceback, user_location
+from ..findings.frames import (
+    Frame,
+    Stack,
+    is_user_file,
+    stack_in_text,
+    stack_of_traceback,
+    user_location,
+)
 from .endings import crash_finding
 from .memory import USE_LESS_RAM
 from .messages import cause_of, is_sticky
@@ -29,6 +36,8 @@ def exception_finding(error: BaseException, message: Optional[str] = None) -> Fi
 
 def origin(error: BaseException) -> Stack:
     """Where it was raised: in a worker, if this is a worker's exception raised again."""
+    if isinstance(error, SyntaxError) and is_user_file(error.filename or ""):
+        return [Frame(error.filename or "", error.lineno or 1, "<module>")]
     for link in filter(None, [error.__cause__, error]):
         quoted = [] if isinstance(link, AssertionError) else stack_in_text(_text(link))
         if user_location(quoted):

@@ -50,6 +50,10 @@ def test_its_own_failure_is_a_failure(toy_project, ending):
 
 
 @pytest.mark.parametrize("options", [[], ["--steps=1"]])
+def test_a_syntax_error_has_its_line(project):
+    assert project.script("pass\nif True pass").verdict == ("exception", "if True pass")
+
+
 def test_an_exit_that_it_catches_is_none(toy_project, options):
     source = """
         import contextlib, pickle, sys, toy
@@ -107,12 +111,12 @@ def test_ctrl_c_explains_and_ends_a_run_that_cannot_hear_it(project):
         libc.pthread_mutex_lock(mutex)
         libc.pthread_mutex_lock(mutex)
     """
-    terminal = on_terminal(project, source, "--stall=8")
+    terminal = on_terminal(project, source, "--stall=16")
     terminal.expect("still waiting")
     terminal.sendintr()
     assert terminal.expect([pexpect.TIMEOUT, "gpuenv: "], timeout=1) == 0
     terminal.sendintr()
-    terminal.expect("deadlock.*train.py:5.*gpuenv: (inconclusive|failed)")
+    terminal.expect(r"interrupted by SIGINT.*deadlock \(warning\).*train.py:5.*: inconclusive")
     terminal.expect(pexpect.EOF)
     assert project.leftovers() == []
 
