@@ -89,10 +89,18 @@ def lint(session):
 
 @nox.session
 def docs(session):
-    """Write the pages that are generated: the causes and the table."""
+    """Write the pages that are generated: the causes, the wheels and the table."""
     install_matrix(session)
     session.run("python", "docs/make_causes.py")
+    session.run("python", "docs/make_wheels.py")
     session.run("python", "-m", "pytest_gpuenv.matrix", "--table", silent=True)
+
+
+@nox.session
+def wheels(session):
+    """Read the build of every TensorFlow release anew, from 16 GB of wheels. Then run `docs`."""
+    session.install("--editable", ".", "pypi-simple")
+    session.run("python", "tools/read_tensorflow_wheels.py", *session.posargs)
 
 
 @nox.session
@@ -100,4 +108,5 @@ def bench(session):
     """What the plugin and `gpuenv run` cost, as ratios within one run. It takes half an hour."""
     session.install("--editable", ".", "pytest-xdist", *CURRENT)
     session.run("python", "benchmarks/overhead.py")
+    session.run("python", "benchmarks/diagnosing.py")
     session.run("python", "benchmarks/watching.py", *session.posargs)

@@ -41,13 +41,15 @@ def toy_project(project):
 
 @pytest.fixture(scope="session")
 def driver_folder(tmp_path_factory):
-    target = tmp_path_factory.mktemp("driver") / "libnvidia-ml.so.1"
-    return compile_library(SUPPORT / "nvml.c", target).parent
+    folder = tmp_path_factory.mktemp("driver")
+    compile_library(SUPPORT / "nvml.c", folder / "libnvidia-ml.so.1")
+    compile_library(SUPPORT / "cuda.c", folder / "libcuda.so.1")
+    return folder
 
 
 @pytest.fixture
 def stand_in_gpus(project, driver_folder):
-    """Makes NVML list so many cards in the project's runs. Nothing can compute on them."""
+    """Makes the driver list so many cards in the project's runs. Nothing can compute on them."""
 
     def install(count):
         project.env.pop("CUDA_VISIBLE_DEVICES", None)

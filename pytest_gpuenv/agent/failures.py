@@ -10,7 +10,7 @@ from typing import Any, Callable, Deque, List, Optional
 from ..diagnose.activity import without_parents_frames
 from ..diagnose.endings import crash_finding
 from ..diagnose.exceptions import exception_finding, origin, summarise
-from ..diagnose.messages import echoes_a_child
+from ..diagnose.signs import echoes_a_child
 from ..diagnose.snapshot import Failure
 from ..findings.frames import caller_location, stack_of
 from ..watch.recorder import Recorder

@@ -8,9 +8,10 @@ import signal
 import sys
 from typing import Any, List, Optional
 
+from ..diagnose.checkup import with_reasons
 from ..findings.finding import Finding, gravest_first, render
 from ..findings.report import make_report, outcome_of, write_json
-from ..script.hardware import obstacles, stack_obstacles
+from ..script.hardware import obstacles
 from ..script.runner import Run, Runner
 from ..script.settings import Settings
 from ..script.summary import figures, summary_lines
@@ -20,23 +21,12 @@ from ..supervise.supervision import Limits
 from ..watch.job import Job
 from ..watch.recording import Recording
 from . import values
-
-_STATUSES = {"passed": 0, "failed": 1, "inconclusive": 3}
-_BAD_USAGE = 2
-# What a framework that cannot use the GPU leads to.
-_SYMPTOMS = ("cpu-fallback", "device-unavailable")
+from .output import BAD_USAGE, status_of
 
 
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "run",
-        usage="gpuenv run [options] (SCRIPT | -m MODULE) [arguments]",
-        help="run a training script, and say why it is stuck or unsound",
-        description="Runs a script as `python` would, and watches it train. "
-        "Whatever follows the script or the module is passed on to it.",
-        allow_abbrev=False,
-    )
-    parser.set_defaults(command=lambda options: _run(parser, options))
+def add_arguments(parser: Any) -> None:
+    parser.usage = "gpuenv run [options] (SCRIPT | -m MODULE) [arguments]"
+    parser.epilog = "It runs as under `python`. Whatever follows the script or module is its own."
     add = parser.add_argument
     add("--device", choices=("real", "cpu"), default="real", type=str.lower,
         help="need a usable GPU (real, the default), or hide any (cpu)")  # fmt: skip
@@ -55,7 +45,7 @@ def add_parser(commands: Any) -> None:
     add("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
-def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+def main(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     settings = _settings(parser, options)
     machine = read_machine() if settings.device == "real" else Machine()
     blocked = obstacles(machine, settings.arguments) if settings.device == "real" else []
@@ -72,10 +62,10 @@ def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
             write_json(options.report, report)
         except OSError as error:
             _say(f"gpuenv run: error: --report cannot be written: {error}")
-            return _BAD_USAGE
+            return BAD_USAGE
     if run.signal:
         _die_of(run.signal)
-    return _STATUSES[outcome_of(findings)]
+    return status_of(findings)
 
 
 def _settings(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Settings:
@@ -107,8 +97,8 @@ def _findings(run: Run, settings: Settings) -> List[Finding]:
         findings = [*judge_complete(run.job, settings, run.at_limit), *run.faults]
     else:
         findings = [*run.faults, *judge_so_far(run.job, settings)]
-    if settings.device == "real" and any(finding.cause in _SYMPTOMS for finding in findings):
-        findings += stack_obstacles(run.frameworks)
+    if settings.device == "real":
+        findings = with_reasons(findings, run.frameworks)
     return gravest_first(findings)
 
 

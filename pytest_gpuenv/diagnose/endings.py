@@ -7,8 +7,8 @@ from typing import Dict, List, Optional, Tuple
 from ..findings.finding import WARNING, Finding
 from ..findings.frames import Stack, describe_own, user_location
 from .activity import in_collective, is_loader_worker, waits_for_input
-from .messages import echoes_a_child
 from .ranks import collective_finding, ranks_of
+from .signs import echoes_a_child
 from .snapshot import Failure, Process, Snapshot
 
 _MOST_FAILURES = 4

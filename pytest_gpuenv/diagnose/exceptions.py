@@ -15,7 +15,7 @@ from ..findings.frames import (
 )
 from .endings import crash_finding
 from .memory import USE_LESS_RAM
-from .messages import cause_of, is_sticky
+from .signs import cause_of, is_sticky
 from .writers import refused_value
 
 _LONGEST_MESSAGE = 300
@@ -58,7 +58,7 @@ def summarise(error: BaseException) -> str:
 
 def _recognise(error: BaseException) -> Optional[Finding]:
     for link, line in _lines(error):
-        cause = cause_of(line)
+        cause = cause_of(f"{type(link).__name__}: {line}")
         if cause == "not-serializable":
             return _not_serializable(link, line[:_LONGEST_MESSAGE])
         if cause:

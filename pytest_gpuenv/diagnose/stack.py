@@ -1,112 +1,105 @@
-"""Why a framework's build, with the libraries that it finds, cannot use a GPU."""
+"""Why a framework's build, in one environment and on one machine, cannot use a GPU."""
 
-import os
-from typing import List, Optional, Sequence
+from typing import Any, Dict, List, NamedTuple, Sequence
 
-from ..compat.cudnn import broken_rule, compiled_cudnn
-from ..compat.versions import release
+from ..compat import rules
+from ..compat.versions import older
 from ..findings.finding import Finding
-from ..stack.builds import Build
-from ..stack.libraries import Library, other_versions
+from ..findings.links import Link, findings_in
+from ..stack.build import Build
+from ..stack.builds import read_build
+from ..stack.distributions import clashes
+from ..stack.environment import Environment
+from ..stack.libraries import Library
+from ..stack.loader import Loader
+from ..stack.machine import Machine
+from .cards import CardCheck
+from .compiler import compiler_link
+from .fixes import Fixes, run
+from .libraries import LibraryCheck
+from .packages import clash_link, need_links
 
-_FIRST_WITH_CUDA_EXTRA = (2, 14)
-_LAST_GPU_PACKAGE = (2, 0)
-_CUDA_COMES_APART = {
-    "jax": ("its CUDA plugin", "Run `pip install 'jax[cuda12]'`, or cuda13 for a newer driver."),
-    "spacy": ("CuPy", "Run `pip install cupy-cuda12x`, or the CuPy build for your CUDA."),
-}
-
-
-def stack_findings(build: Build, libraries: Sequence[Library]) -> List[Finding]:
-    if build.has_cuda is False:
-        return [_without_cuda(build)]
-    cudnn = next((library for library in libraries if "cudnn" in library.name), None)
-    missing = [library for library in libraries if library.error]
-    findings = []
-    if cudnn:
-        wrong_cudnn = _cudnn_mismatch(build, cudnn)
-        if wrong_cudnn:
-            findings.append(wrong_cudnn)
-            missing = [library for library in missing if library is not cudnn]
-    if missing:
-        findings.insert(0, _missing(build, missing))
-    return findings
+_LAST_ON_WINDOWS = "2.10"
 
 
-def _without_cuda(build: Build) -> Finding:
-    if build.framework in _CUDA_COMES_APART:
-        package, fix = _CUDA_COMES_APART[build.framework]
-        message = f"{_title(build)} reaches a GPU through {package}, which is not installed."
-        return Finding("cpu-only-build", message, fix=fix)
-    message = f"{_title(build)} was built without CUDA."
-    evidence = ["its files name no CUDA version"]
-    return Finding("cpu-only-build", message, evidence, fix=_get_cuda_build(build))
+class Stack(NamedTuple):
+    build: Build
+    links: Sequence[Link] = ()
+    libraries: Sequence[Library] = ()
+
+    @property
+    def findings(self) -> List[Finding]:
+        return findings_in(self.links)
+
+    def to_json(self) -> Dict[str, Any]:
+        build, libraries = self.build, [dict(library._asdict()) for library in self.libraries]
+        versions = {"version": build.version, "cuda": build.cuda, "cudnn": build.cudnn}
+        return {"name": build.framework, **versions, "libraries": libraries}
 
 
-def _missing(build: Build, missing: Sequence[Library]) -> Finding:
-    # An error that names another library is news; of the rest, one says it for all.
-    plain = [lib for lib in missing if str(lib.error).startswith(f"{lib.name}: cannot open")]
-    evidence = [str(library.error) for library in missing if library not in plain[1:]]
-    names = ", ".join(library.name for library in missing)
-    stems = [library.name[len("lib") :].partition(".so")[0] for library in missing]
-    runtimes = other_versions(build, "cudart")
-    right_runtime = any(_suffix(path) == release(build.cuda) for path in runtimes)
-    others = [
-        path
-        for library, stem in zip(missing, stems)
-        for path in other_versions(build, stem)
-        if not os.path.basename(path).startswith(library.name)
-    ]
-    if others and not right_runtime:
-        found = ".".join(map(str, _suffix((runtimes or others)[0])))
-        message = f"{_title(build)} needs CUDA {build.cuda}, not {found}, and cannot load {names}."
-        evidence.append(f"found instead: {others[0]}")
-        return Finding("cuda-version-mismatch", message, evidence, fix=_get_libraries(build))
-    message = f"{_title(build)} cannot load {names}."
-    return Finding("missing-cuda-library", message, evidence, fix=_get_libraries(build))
+def examine(framework: str, env: Environment, machine: Machine) -> Stack:
+    """It has no links if the framework is not installed, or is none whose files are known."""
+    if framework == "spacy":
+        return _spacy(env, machine)
+    fixes, build = Fixes(env, machine), read_build(env, framework)
+    family = "jaxlib" if framework == "jax" else framework
+    members = [each for each in env.distributions if each.family == family]
+    links = [clash_link(clash, build, fixes) for clash in clashes(members)]
+    if build is None:
+        return Stack(Build(framework), links)
+    build = rules.completed(build)
+    links += [_build_link(build, env, fixes, links), *need_links(build, env)]
+    if not build.has_cuda or build.damaged:
+        return Stack(build, links)
+    check = LibraryCheck(build, Loader(env, build), fixes)
+    links += check.links() or [Link("libraries", "its files do not name them", known=False)]
+    links += CardCheck(build, machine, fixes).links(check.libraries, env.system)
+    return Stack(build, [*links, *filter(None, [compiler_link(build, env)])], check.libraries)
 
 
-def _cudnn_mismatch(build: Build, cudnn: Library) -> Optional[Finding]:
-    if cudnn.error:
-        others = other_versions(build, "cudnn")
-        if not others or any(os.path.basename(path).startswith(cudnn.name) for path in others):
-            return None  # absent or off the path, like any other missing library
-        message = f"{_title(build)} needs {cudnn.name}, and finds another cuDNN."
-        evidence = [cudnn.error, f"found instead: {others[0]}"]
-    else:
-        rule = broken_rule(build, cudnn)
-        if rule is None:
-            return None
-        message = f"{_title(build)} cannot use cuDNN {cudnn.version}."
-        evidence = [rule, f"loaded from {cudnn.path}"]
-    return Finding("cudnn-version-mismatch", message, evidence, fix=_get_libraries(build))
+def _spacy(env: Environment, machine: Machine) -> Stack:
+    """It reaches a GPU through CuPy."""
+    found = env.distribution("spacy")
+    build, cupy = Build("spacy", found.version if found else None), examine("cupy", env, machine)
+    if cupy.links or not env.folder("spacy"):
+        return cupy._replace(build=build._replace(cuda=cupy.build.cuda))
+    message = f"{build.title} reaches a GPU through CuPy, which is not installed."
+    fix = run(env.pip("install", f"cupy-cuda{Fixes(env, machine).cuda_major()}x"))
+    return Stack(
+        build, [Link("build", "without CuPy", [Finding("cpu-only-build", message, fix=fix)])]
+    )
 
 
-def _suffix(path: str) -> Sequence[int]:
-    return release(path.rpartition(".so.")[2])
+def _build_link(build: Build, env: Environment, fixes: Fixes, clashes: Sequence[Link]) -> Link:
+    if build.damaged:
+        message = f"{build.title} has a binary that cannot be read."
+        finding = Finding(
+            "conflicting-packages", message, [build.damaged], fix=fixes.same_build(build)
+        )
+        return Link("build", "damaged", [finding])
+    if _has_none_for_the_system(build, env):
+        message = (
+            f"{build.title} has no CUDA build for {env.system.title().replace('Darwin', 'macOS')}."
+        )
+        return Link("build", "without CUDA", [Finding("unsupported-platform", message)])
+    if build.has_cuda is None:
+        return Link("build", "its files do not say what it was built for", known=False)
+    if build.has_cuda:
+        cudnn = f" and cuDNN {build.cudnn}" if build.cudnn else ""
+        return Link(
+            "build",
+            f"for CUDA {build.cuda or 'of an unknown version'}{cudnn}",
+            known=bool(build.cuda),
+        )
+    if clashes:  # which is why
+        return Link("build", "without CUDA", findings_in(clashes))
+    how = "has no CUDA plugin" if build.framework == "jax" else "was built without CUDA"
+    finding = Finding("cpu-only-build", f"{build.title} {how}.", fix=fixes.cuda_build(build))
+    return Link("build", "without CUDA", [finding])
 
 
-def _title(build: Build) -> str:
-    return f"{build.framework} {build.version}" if build.version else build.framework
-
-
-def _get_libraries(build: Build) -> str:
-    if release(build.version) >= _FIRST_WITH_CUDA_EXTRA:
-        return f"Run `pip install 'tensorflow[and-cuda]=={build.version}'`."
-    cudnn = ".".join(map(str, release(compiled_cudnn(build))))
-    return f"Install CUDA {build.cuda} and cuDNN {cudnn}, and put them on LD_LIBRARY_PATH."
-
-
-def _get_cuda_build(build: Build) -> str:
-    if build.framework == "torch":
-        return "Install a CUDA build, as https://pytorch.org/get-started/locally/ shows."
-    if build.framework != "tensorflow" or not build.version:
-        return ""
-    if release(build.version) <= _LAST_GPU_PACKAGE:
-        package = "tensorflow-gpu"
-    elif release(build.version) < _FIRST_WITH_CUDA_EXTRA:
-        package = "tensorflow"
-    else:
-        package = "tensorflow[and-cuda]"
-    remove = "pip uninstall -y tensorflow tensorflow-cpu tensorflow-gpu"
-    return f"On Linux, run `{remove}`, then `pip install '{package}=={build.version}'`."
+def _has_none_for_the_system(build: Build, env: Environment) -> bool:
+    late = build.framework == "tensorflow" and older(_LAST_ON_WINDOWS, build.version)
+    return env.system == "darwin" or (
+        env.system == "windows" and (late or build.framework == "jax")
+    )

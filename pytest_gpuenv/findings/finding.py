@@ -6,7 +6,7 @@ from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Sequence
 from .causes import catalogue
 
 ERROR, WARNING, NOTE = "error", "warning", "note"
-NOT_OBSERVED = "not-observed"
+NOT_OBSERVED, UNKNOWN = "not-observed", "unknown"
 
 
 class Location(NamedTuple):
@@ -32,7 +32,7 @@ class Finding(NamedTuple):
 
     @property
     def inconclusive(self) -> bool:
-        return self.cause == NOT_OBSERVED and self.severity == WARNING
+        return self.cause in (NOT_OBSERVED, UNKNOWN) and self.severity == WARNING
 
     def to_json(self) -> Dict[str, Any]:
         return {
@@ -53,6 +53,11 @@ class Finding(NamedTuple):
 def not_observed(message: str, evidence: Sequence[str] = (), fix: str = "") -> Finding:
     """A finding that makes its test inconclusive."""
     return Finding(NOT_OBSERVED, message, evidence, fix=fix, severity=WARNING)
+
+
+def unknown(message: str, evidence: Sequence[str] = (), fix: str = "") -> Finding:
+    """A finding that makes a diagnosis inconclusive."""
+    return Finding(UNKNOWN, message, evidence, fix=fix, severity=WARNING)
 
 
 def errors(findings: Iterable[Finding]) -> List[Finding]:

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 from typing import Any, Callable, List, NamedTuple, Optional, Sequence
 
-from ..stack.builds import Build
 from ..watch.outputs import NamedFingerprints
 from ..watch.recorder import Recorder
 
@@ -64,10 +63,6 @@ class Adapter(abc.ABC):
 
     def checkpoint_suffix(self, model: Any) -> str:
         return ""
-
-    def build(self) -> Build:
-        """Facts from the framework's files. Must not import it."""
-        return Build(self.name)
 
     def imported(self) -> bool:
         return sys.modules.get(self.name) is not None

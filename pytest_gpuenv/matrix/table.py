@@ -9,15 +9,22 @@ from packaging.version import InvalidVersion, Version
 from rich.table import Table
 from rich.text import Text
 
+from ..compat import typed
+from ..compat.combinations import Setup, is_known_good
+from ..diagnose.combination import judge
+from ..findings.finding import errors
 from .cells import Matrix, Reported, split_pin
 from .results import Result, read_results
 
 _HEADINGS = ("Framework", "CUDA", "cuDNN", "Verdict", "Evidence", "Details")
+_LEVELS = ("documented", "reported", "inspected", "loaded", "gpu")
 _COLOURS = {"works": "green", "fails": "red", "unknown": "yellow"}
 LEGEND = (
-    "reported: a user said so in public. "
+    "documented: the vendor lists it. reported: a user said so in public. "
+    "inspected: the wheel's own files say so. "
     "loaded: the cell was built and each CUDA library that the wheel names was tried. "
-    "gpu: the smoke suite ran on a real GPU. Only that makes a row known good."
+    "gpu: the smoke suite ran on a real GPU. "
+    "A row is known good with gpu, or with both reported and inspected."
 )
 
 
@@ -37,7 +44,7 @@ class Row:
     @property
     def texts(self) -> list[str]:
         if self.verdict == "works":
-            verdict = "known good" if "gpu" in self.evidence else "expected to work"
+            verdict = "known good" if is_known_good(self.evidence) else "expected to work"
         else:
             verdict = f"{self.verdict}: {self.cause}" if self.cause else self.verdict
         stack = [f"{self.package} {self.version}", self.cuda or "-", self.cudnn or "-"]
@@ -49,6 +56,7 @@ def table_rows(matrix: Matrix, fresh: list[Result]) -> list[Row]:
     stored = [result for cell in matrix.cells for result in read_results(matrix.folder, cell)]
     latest = {(result.cell, result.machine["id"]): result for result in stored + fresh}
     rows = [*map(_reported_row, matrix.reported), *map(_result_row, latest.values())]
+    rows = list(map(_with_inspection, rows))
     return sorted(rows, key=lambda row: [_order(v) for v in (row.version, row.cuda, row.cudnn)])
 
 
@@ -91,6 +99,24 @@ def _result_row(result: Result) -> Row:
     source = f"results/{result.cell}/{result.machine['id']}.json"
     stack = result.framework, result.package, result.version, result.cuda, result.cudnn
     return Row(*stack, result.verdict, result.evidence, [source], result.cause, details)
+
+
+def _with_inspection(row: Row) -> Row:
+    """Add the evidence of the wheel's files and the vendor's table, where they agree."""
+    try:
+        wanted = typed.framework(f"{row.package}=={row.version}")
+    except ValueError:  # a package of which nothing is known
+        return row
+    answer = judge(wanted, Setup(row.cuda, row.cudnn))
+    causes = [finding.cause for finding in errors(answer.findings)]
+    agrees = answer.verdict == row.verdict and (row.cause in causes or not row.cause)
+    if not (agrees and answer.combination and row.cuda):
+        return row
+    levels = {*row.evidence, *(level for level in answer.evidence() if level != "reported")}
+    details, code = row.details, answer.combination.release.build.code
+    if code and row.verdict == "works" and "reported" in levels:
+        details += f" The wheel has code for capabilities {', '.join(code.cubins)}."
+    return dataclasses.replace(row, evidence=sorted(levels, key=_LEVELS.index), details=details)
 
 
 def _order(version: str | None) -> Version:

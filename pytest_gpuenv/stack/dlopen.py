@@ -9,6 +9,15 @@ import os
 import sys
 from typing import Any, Dict, Optional
 
+_ENTRY_POINTS = {
+    "cublas": "cublasCreate_v2",
+    "cudart": "cudaMalloc",
+    "cufft": "cufftCreate",
+    "curand": "curandCreateGenerator",
+    "cusolver": "cusolverDnCreate",
+    "cusparse": "cusparseCreate",
+}
+
 
 def cudnn_version(number: int) -> str:
     """7005 is 7.0.5, and 90501 is 9.5.1."""
@@ -16,11 +25,11 @@ def cudnn_version(number: int) -> str:
     return f"{major}.{rest // 100}.{rest % 100}"
 
 
-def _cuda_version(number: int) -> str:
+def cuda_version(number: int) -> str:
     return f"{number // 1000}.{number % 1000 // 10}"
 
 
-def _path_of(library: ctypes.CDLL) -> str:
+def path_of(library: ctypes.CDLL) -> str:
     """The file behind a handle, which is the loader's `link_map`: an address, then a name."""
     name = ctypes.c_char_p.from_address(library._handle + ctypes.sizeof(ctypes.c_void_p))
     return os.path.realpath(os.fsdecode(name.value or b""))
@@ -37,14 +46,17 @@ def _version(stem: str, library: ctypes.CDLL, path: str) -> Optional[str]:
     return None if failed else ".".join(str(part.value) for part in parts)
 
 
-def _load(name: str) -> Dict[str, Any]:
+def _load(name_or_path: str) -> Dict[str, Any]:
+    name = os.path.basename(name_or_path)
     stem = name[len("lib") :].partition(".so")[0]
     try:
-        library = ctypes.CDLL(name)
-        path = _path_of(library)
+        library = ctypes.CDLL(name_or_path)
+        path = path_of(library)
+        if stem in _ENTRY_POINTS:  # A file of the right name need not be that library.
+            getattr(library, _ENTRY_POINTS[stem])
         facts = {"name": name, "path": path, "version": _version(stem, library, path)}
         if stem == "cudnn":
-            facts["cuda"] = _cuda_version(library.cudnnGetCudartVersion())
+            facts["cuda"] = cuda_version(library.cudnnGetCudartVersion())
     except (OSError, AttributeError) as error:
         return {"name": name, "error": str(error)}
     return facts

@@ -1,39 +1,68 @@
-"""What a shared library asks of the loader, read without loading it."""
+"""What a shared library asks of the loader, and what it holds, read without loading it."""
 
+import contextlib
 import mmap
 import os
+import platform
+import re
 from pathlib import Path
-from typing import List, NamedTuple, Optional
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
+
+# The class, byte order and machine in the header of a library that this processor can load.
+_NATIVE = {"x86_64": b"\x02\x01\x3e\x00", "aarch64": b"\x02\x01\xb7\x00"}
 
 
-class Linkage(NamedTuple):
+class Binary(NamedTuple):
+    path: Path
     needed: List[str]
     rpath: List[str]
     runpath: List[str]
+    sections: Dict[str, Tuple[int, int]]  # the start and end of each
+
+    @contextlib.contextmanager
+    def mapped(self) -> Iterator[mmap.mmap]:
+        with self.path.open("rb") as file:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        with data:
+            yield data
+
+    def has(self, text: str, section: str) -> bool:
+        with self.mapped() as data:
+            return data.find(text.encode(), *self.sections.get(section, (0, 0))) >= 0
 
 
-def read_linkage(binary: Path) -> Optional[Linkage]:
-    """None for a file that is not a readable ELF library."""
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.dynamic import DynamicSegment
+def read_binary(path: Path) -> Optional[Binary]:
+    """None for a file that is not a whole ELF library."""
     from elftools.elf.elffile import ELFFile
 
     try:
-        with binary.open("rb") as file:
-            segments = [s for s in ELFFile(file).iter_segments() if isinstance(s, DynamicSegment)]
-            tags = [vars(tag) for segment in segments for tag in segment.iter_tags()]
-    except (ELFError, OSError):
+        with path.open("rb") as file:
+            sections = list(ELFFile(file).iter_sections())
+            (dynamic,) = [section for section in sections if section["sh_type"] == "SHT_DYNAMIC"]
+            tags = [vars(tag) for tag in dynamic.iter_tags()]  # type: ignore[attr-defined]
+    except Exception:  # pyelftools meets damage with errors of every kind.
         return None
-
-    def folders(kind: str) -> List[str]:
-        entries = [entry for tag in tags if kind in tag for entry in tag[kind].split(":")]
-        paths = [entry.replace("$ORIGIN", str(binary.parent)) for entry in entries]
-        return list(dict.fromkeys(os.path.realpath(p) for p in paths if os.path.isdir(p)))
-
+    extents = {s.name: (s["sh_offset"], s["sh_offset"] + s["sh_size"]) for s in sections}
     needed = [tag["needed"] for tag in tags if "needed" in tag]
-    return Linkage(needed, folders("rpath"), folders("runpath"))
+    rpath, runpath = (_folders(tags, kind, path) for kind in ("rpath", "runpath"))
+    return Binary(path, needed, rpath, runpath, extents)
 
 
-def contains(binary: Path, text: str) -> bool:
-    with binary.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return data.find(text.encode()) >= 0
+def is_foreign(path: str) -> bool:
+    """Whether it is for another processor. The loader passes over such a file."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        head = file.read(20)
+        kind = head[4:6] + head[18:20]
+        return (
+            head[:4] == b"\x7fELF"
+            and len(head) == 20
+            and _NATIVE.get(platform.machine(), kind) != kind
+        )
+    return False
+
+
+def _folders(tags: List[Dict[str, Any]], kind: str, binary: Path) -> List[str]:
+    entries = [entry for tag in tags if kind in tag for entry in tag[kind].split(":")]
+    paths = [str(binary.parent).join(re.split(r"\$ORIGIN|\$\{ORIGIN\}", e)) for e in entries]
+    found = list(dict.fromkeys(os.path.realpath(p) for p in paths if os.path.isdir(p)))
+    return found or paths[:1]  # Even a RUNPATH that leads nowhere turns RPATHs off.

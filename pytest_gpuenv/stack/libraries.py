@@ -3,18 +3,17 @@
 Without a driver TensorFlow loads none of them, so a wrong stack trains happily on the CPU.
 """
 
-import contextlib
-import glob
 import os
-import re
-import subprocess
-import sys
+from pathlib import Path
 from typing import List, NamedTuple, Optional, Sequence
 
-from .builds import Build
+from .elf import is_foreign, read_binary
+from .fatbin import GpuCode, any_code
 from .probe import ProbeError, ask
 
 _LOAD_SECONDS = 120
+# From cuDNN 8 on, the kernels are in these.
+_CUDNN_PARTS = ("libcudnn_ops.so*", "libcudnn_ops_infer.so*")
 
 
 class Library(NamedTuple):
@@ -24,38 +23,33 @@ class Library(NamedTuple):
     error: Optional[str] = None
     cuda: Optional[str] = None  # for cuDNN: the CUDA that it was built for
 
-
-def load_libraries(build: Build) -> List[Library]:
-    return _load(build.libraries, _search_path(build)) if build.libraries else []
-
-
-def other_versions(build: Build, stem: str) -> List[str]:
-    """Every `lib<stem>` within the build's reach, whatever its version; the nearest first."""
-    folders = [*_search_path(build), os.path.join(sys.prefix, "lib")]
-    patterns = [os.path.join(glob.escape(folder), f"lib{stem}.so.*") for folder in folders]
-    found = [path for pattern in patterns for path in sorted(glob.glob(pattern))]
-    found += re.findall(rf"=> (.*/lib{stem}\.so\..*)", _loader_cache())
-    return list(dict.fromkeys(os.path.realpath(path) for path in found))
+    @property
+    def stem(self) -> str:
+        """Such as "cublas"."""
+        return self.name[len("lib") :].partition(".so")[0]
 
 
-def _search_path(build: Build) -> List[str]:
-    users = [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
-    return [*users, *build.runpath] if build.runpath else [*build.rpath, *users]
-
-
-def _load(names: Sequence[str], folders: List[str]) -> List[Library]:
+def load_libraries(names: Sequence[str], folders: Sequence[str]) -> List[Library]:
+    """In a child that searches `folders`, and then the loader's cache."""
     env = {**os.environ, "LD_LIBRARY_PATH": ":".join(folders)}
+    # By path where there is one, since this interpreter may have an RPATH of its own.
+    paths = [next(filter(_loadable, (f"{f}/{name}" for f in folders)), name) for name in names]
     try:
-        answer = ask("pytest_gpuenv.stack.dlopen", names, _LOAD_SECONDS, env)
+        answer = ask("pytest_gpuenv.stack.dlopen", paths, _LOAD_SECONDS, env) if names else []
     except ProbeError as error:
         if len(names) == 1:
-            return [Library(names[0], error=f"the process that loaded {names[0]} {error}")]
+            return [Library(names[0], error=f"the process that loaded {paths[0]} {error}")]
         # A truncated library kills whoever loads it. One at a time shows which it is.
-        return [library for name in names for library in _load([name], folders)]
+        return [library for name in names for library in load_libraries([name], folders)]
     return [Library(**facts) for facts in answer]
 
 
-def _loader_cache() -> str:
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        return os.fsdecode(subprocess.check_output(["/sbin/ldconfig", "-p"], timeout=10))
-    return ""
+def cudnn_code(path: str) -> Optional[GpuCode]:
+    parts = [part for pattern in _CUDNN_PARTS for part in sorted(Path(path).parent.glob(pattern))]
+    major = Path(path).name.partition(".so.")[2].partition(".")[0]
+    binary = read_binary(next((part for part in parts if f".so.{major}" in part.name), Path(path)))
+    return any_code(binary) if binary else None
+
+
+def _loadable(path: str) -> bool:
+    return os.path.isfile(path) and not is_foreign(path)

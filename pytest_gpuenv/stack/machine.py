@@ -1,17 +1,23 @@
-"""The GPUs and the driver, read from NVML and the PCI bus without any framework."""
+"""The GPUs and the driver, read from NVML and the kernel without any framework."""
 
-import contextlib
 import os
 import re
-from pathlib import Path
-from typing import List, NamedTuple, Optional, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
+from .host import Host, read_host
 from .probe import ProbeError, ask
 
-_NVML_SECONDS = 30
-_PCI_DEVICES = Path("/sys/bus/pci/devices")
-_NVIDIA_VENDOR = "0x10de"
-_DISPLAY_CLASS = "0x03"
+DRIVER_SECONDS = 20
+
+
+class CudaDriver(NamedTuple):
+    """What libcuda says, which is what frameworks ask."""
+
+    path: Optional[str] = None
+    status: Optional[int] = None  # of cuInit
+    cuda: Optional[str] = None  # the newest that it runs
+    error: Optional[str] = None
 
 
 class Gpu(NamedTuple):
@@ -28,12 +34,18 @@ class Machine(NamedTuple):
     driver: Optional[str] = None
     nvml_error: Optional[str] = None
     nvml_code: Optional[int] = None
-    pci_cards: Sequence[str] = ()
+    host: Host = Host()
     cuda_visible_devices: Optional[str] = None
+    cuda_driver: Optional[CudaDriver] = None  # None if it was not asked
 
     @property
     def visible_gpus(self) -> List[Gpu]:
         return visible(self.gpus, self.cuda_visible_devices)
+
+    def to_json(self) -> Dict[str, Any]:
+        gpus = self.visible_gpus
+        facts = [{"name": g.name, "capability": g.capability, "memory": g.memory} for g in gpus]
+        return {"driver": self.driver, "gpus": facts}
 
     def describe(self, device: str) -> str:
         if device == "cpu":
@@ -43,30 +55,27 @@ class Machine(NamedTuple):
         return f"{cards}, driver {self.driver}" if cards else "the driver shows no GPU"
 
 
-def read_machine() -> Machine:
-    try:
-        answer = ask("pytest_gpuenv.stack.nvml", [], _NVML_SECONDS)
-    except ProbeError as error:
-        answer = {"error": f"the process that asked it {error}"}
+def read_machine(start_cuda: bool = False) -> Machine:
+    """Starting CUDA, in a child, shows more faults, but can take seconds."""
+    with ThreadPoolExecutor(1) as pool:
+        cuda = pool.submit(_ask, "cuda_driver") if start_cuda else None
+        nvml = _ask("nvml")
     return Machine(
-        gpus=[Gpu(**gpu) for gpu in answer.get("gpus", [])],
-        driver=answer.get("driver"),
-        nvml_error=answer.get("error"),
-        nvml_code=answer.get("code"),
-        pci_cards=nvidia_cards(_PCI_DEVICES),
+        gpus=[Gpu(**gpu) for gpu in nvml.get("gpus", [])],
+        driver=nvml.get("driver"),
+        nvml_error=nvml.get("error"),
+        nvml_code=nvml.get("code"),
+        host=read_host(),
         cuda_visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
+        cuda_driver=CudaDriver(**cuda.result()) if cuda else None,
     )
 
 
-def nvidia_cards(pci_devices: Path) -> List[str]:
-    """The addresses of NVIDIA's cards, which the bus lists with or without a driver."""
-    cards = []
-    for device in sorted(pci_devices.glob("*")):
-        with contextlib.suppress(OSError):
-            vendor, kind = ((device / name).read_text("ascii") for name in ("vendor", "class"))
-            if vendor.strip() == _NVIDIA_VENDOR and kind.startswith(_DISPLAY_CLASS):
-                cards.append(device.name)
-    return cards
+def _ask(module: str) -> Dict[str, Any]:
+    try:
+        return ask(f"pytest_gpuenv.stack.{module}", [], DRIVER_SECONDS)
+    except ProbeError as error:
+        return {"error": f"the process that asked it {error}"}
 
 
 def visible(gpus: Sequence[Gpu], setting: Optional[str]) -> List[Gpu]:

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 _RUN_MAIN = (
     "import importlib, json, sys; sys.path[:] = json.loads(sys.argv.pop(1)); "
@@ -26,20 +26,35 @@ def ask(
     module: str, arguments: Sequence[str], seconds: float, env: Optional[Dict[str, str]] = None
 ) -> Any:
     """Run `module.main()` in a child and return the JSON on the last line that it prints."""
-    child = subprocess.Popen(
-        module_command(module, *arguments),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        env=env,
-    )
+    return ask_command(module_command(module, *arguments), seconds, env)
+
+
+def ask_command(command: List[str], seconds: float, env: Optional[Dict[str, str]] = None) -> Any:
+    status, output, error = run(command, seconds, env)
+    if status:
+        last_words = error.strip().splitlines()[-1:]
+        raise ProbeError(": ".join([f"ended with status {status}", *last_words]))
+    try:
+        return json.loads(output.splitlines()[-1])
+    except (IndexError, ValueError):
+        raise ProbeError("gave no answer") from None
+
+
+def run(
+    command: List[str], seconds: float, env: Optional[Dict[str, str]] = None
+) -> Tuple[int, str, str]:
+    """The exit status, stdout and stderr."""
+    pipe = subprocess.PIPE
+    try:
+        child = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env
+        )
+    except OSError as failure:
+        raise ProbeError(f"could not be started: {failure.strerror}") from None
     try:
         output, error = child.communicate(timeout=seconds)
     except subprocess.TimeoutExpired:
         raise ProbeError(f"gave no answer in {seconds:g} s") from None
     finally:
         child.kill()  # No wait follows: a process stuck in a driver may never end.
-    if child.returncode:
-        last_words = error.decode(errors="replace").strip().splitlines()[-1:]
-        raise ProbeError(": ".join([f"ended with status {child.returncode}", *last_words]))
-    return json.loads(output.decode(errors="replace").splitlines()[-1])
+    return child.returncode, output.decode(errors="replace"), error.decode(errors="replace")

@@ -1,16 +1,17 @@
 """The built-in checks of one framework, as tests for a worker of their own."""
 
 import random
-from typing import Any, List, Optional, Tuple
+from typing import List, Optional
 
 import pytest
 
 from ..diagnose.exceptions import exception_finding
-from ..diagnose.stack import stack_findings
-from ..findings.finding import NOTE, WARNING, Finding
+from ..diagnose.stack import Stack, examine
+from ..findings.finding import NOTE, WARNING, Finding, errors
 from ..findings.frames import describe, stack_of_traceback
 from ..frameworks.adapter import Adapter, Checks, Matrix, Trained
-from ..stack.libraries import load_libraries
+from ..stack.environment import this_environment
+from ..stack.machine import Machine, read_machine
 from . import outcomes
 from .markers import WANTED, Wanted
 from .smoke import Smoke
@@ -32,7 +33,7 @@ class BuiltinChecks:
         self._adapter, self._on_gpu, self._smoke = adapter, on_gpu, smoke
         self._checks: Optional[Checks] = None
         self._trained: Optional[Trained] = None
-        self._inspection: Optional[Tuple[List[Finding], Any]] = None
+        self._stack: Optional[Stack] = None
 
     def items(self, session: pytest.Session) -> List[pytest.Item]:
         marks = {"training": pytest.mark.smoke_train(loss_falls=True, placement=self._on_gpu)}
@@ -52,19 +53,13 @@ class BuiltinChecks:
 
     def inspect(self, item: pytest.Item) -> None:
         """Read the files first and report at once, for the import may kill the process."""
-        if self._inspection is None:
-            build = self._adapter.build()
-            libraries = load_libraries(build)
-            facts = {"name": self.name, "version": build.version, "cuda": build.cuda}
-            loads = [dict(library._asdict()) for library in libraries]
-            described = {**facts, "cudnn": build.cudnn, "libraries": loads}
-            self._inspection = stack_findings(build, libraries), described
-        findings, described = self._inspection
+        if self._stack is None:
+            machine = read_machine(start_cuda=True) if self._on_gpu else Machine()
+            self._stack = examine(self.name, this_environment(), machine)
         # On a GPU a computation has the last word; if that fails, these become its causes.
         severity = WARNING if self._on_gpu else NOTE
-        outcomes.remark(
-            item, [f._replace(severity=severity) for f in findings], framework=described
-        )
+        faults = [fault._replace(severity=severity) for fault in errors(self._stack.findings)]
+        outcomes.remark(item, faults, framework=self._stack.to_json())
 
     def stack(self) -> None:
         if not self._adapter.package_folder():

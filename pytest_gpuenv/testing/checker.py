@@ -7,10 +7,12 @@ from typing import Any, Generator, List, Optional
 import pytest
 
 from ..agent.agent import Agent
+from ..diagnose.checkup import with_reasons
 from ..diagnose.exceptions import exception_finding
 from ..findings.finding import ERROR, Finding, Location, render
 from ..findings.frames import is_user_file, short_path
 from ..frameworks.adapter import Adapter
+from ..frameworks.project import used_frameworks
 from ..frameworks.registry import attach
 from ..watch.job import Job
 from ..watch.recorder import Recorder
@@ -126,14 +128,20 @@ class Checker(OnePerRun):
                 findings += job.judge_placement(wanted.min_share)
         if settings_of(self.config).strict:
             findings = [f._replace(severity=ERROR) if f.inconclusive else f for f in findings]
-        return [f._replace(location=f.location or _definition(item)) for f in findings]
+        located = [f._replace(location=f.location or _definition(item)) for f in findings]
+        return self._with_reasons(located)
+
+    def _with_reasons(self, findings: List[Finding]) -> List[Finding]:
+        if self._hardware.device != "real":
+            return findings
+        return with_reasons(findings, (adapter.name for adapter in used_frameworks(self.adapters)))
 
     def _explain(self, item: pytest.Item, report: pytest.TestReport, error: BaseException) -> None:
         if isinstance(error, pytest.fail.Exception) and hasattr(error, "findings"):
             outcomes.headline(report, error.findings)
             outcomes.remark(item, error.findings)
         elif report.failed:
-            findings = [exception_finding(error), *self._divergence()]
+            findings = self._with_reasons([exception_finding(error), *self._divergence()])
             outcomes.remark(item, findings)
             news = [finding for finding in findings if finding.cause != "exception"]
             if news and hasattr(report.longrepr, "addsection"):

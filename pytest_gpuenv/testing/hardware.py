@@ -4,12 +4,11 @@ from typing import List, Optional
 
 import pytest
 
+from ..diagnose.checkup import stack_faults
 from ..diagnose.machine import machine_findings
-from ..diagnose.stack import stack_findings
 from ..findings.finding import Finding, counted
 from ..findings.units import parse_size
 from ..frameworks.project import used_frameworks
-from ..stack.libraries import load_libraries
 from ..stack.machine import Machine, read_machine
 from .adapters import find_adapters
 from .markers import Wanted
@@ -67,5 +66,5 @@ class Hardware(OnePerRun):
         return "{0.cause}: {0.message}".format(self.obstacles()[0]).rstrip(".")
 
     def _stack_obstacles(self) -> List[Finding]:
-        builds = [adapter.build() for adapter in used_frameworks(find_adapters(self.config))]
-        return [finding for b in builds for finding in stack_findings(b, load_libraries(b))]
+        used = used_frameworks(find_adapters(self.config))
+        return stack_faults((adapter.name for adapter in used), self.machine)

@@ -109,14 +109,9 @@ class Ledger(OnePerRun):
         entries = self._entries.values()
         findings = [*(f for entry in entries for f in entry.findings), *self.run_findings]
         machine = Hardware.of(self.config).machine
-        gpus = [
-            {"name": gpu.name, "capability": gpu.capability, "memory": gpu.memory}
-            for gpu in machine.visible_gpus
-        ]
         environment = {
             "python": platform.python_version(),
-            "driver": machine.driver,
-            "gpus": gpus,
+            **machine.to_json(),
             "frameworks": list(self.frameworks.values()),
         }
         steps = sum(entry.steps for entry in entries)

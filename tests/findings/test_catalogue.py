@@ -2,6 +2,7 @@ import re
 import runpy
 from pathlib import Path
 
+import pytest
 from support.project import PACKAGE
 
 from pytest_gpuenv.findings.causes import catalogue
@@ -13,12 +14,14 @@ DOCS = Path(__file__).parents[2] / "docs"
 def test_the_source_and_the_catalogue_name_the_same_causes():
     source = "".join(path.read_text("utf-8") for path in PACKAGE.rglob("*.py"))
     assert set(re.findall(r'Finding\(\s*"([\w-]+)"', source)) <= set(catalogue())
+    source += (PACKAGE / "findings" / "signs.toml").read_text("utf-8")
     assert [cause for cause in catalogue() if f'"{cause}"' not in source] == []
 
 
-def test_the_page_of_causes_is_up_to_date():
-    page = runpy.run_path(str(DOCS / "make_causes.py"))["page"]()
-    assert (DOCS / "causes.md").read_text("utf-8") == page, "run `nox -s docs`"
+@pytest.mark.parametrize("name", ["causes", "wheels"])
+def test_a_generated_page_is_up_to_date(name):
+    page = runpy.run_path(str(DOCS / f"make_{name}.py"))["page"]()
+    assert (DOCS / f"{name}.md").read_text("utf-8") == page, "run `nox -s docs`"
 
 
 def test_a_finding_as_text(tmp_path):

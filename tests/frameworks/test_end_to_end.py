@@ -24,10 +24,10 @@ def test_a_framework_that_is_first_imported_inside_the_test(project, imports):
     assert (run.outcomes, run.report["steps"]) == ({"test_fit": "passed"}, 4)
 
 
-def test_training_on_the_cpu_beside_a_gpu_is_a_fallback(project, stand_in_gpus):
+def test_a_fallback_to_the_cpu_comes_with_its_reason(project, stand_in_gpus):
     stand_in_gpus(1)
     hide_real_gpus = "import os; os.environ['CUDA_VISIBLE_DEVICES'] = ''"
     project.write(FIT.format(imports=f"{hide_real_gpus}; import keras"))
     run = project.run("--gpu-smoke", "--gpu-frameworks=none")
-    assert run.causes == ["cpu-fallback"]
+    assert run.causes[:2] == ["cpu-fallback", "gpu-hidden"]
     assert run.line_of(run.finding("test_fit")).startswith("model.fit(")

@@ -64,13 +64,13 @@ def test_verdict_evidence_and_what_decided(run, expected):
     assert "/cell/" not in repr(result)
 
 
-def test_only_a_gpu_makes_a_row_known_good(tmp_path):
+def test_only_a_gpu_makes_a_cell_known_good(tmp_path):
     for device in "cpu", "real":
         save_result(tmp_path, result_of(device))
     on_cpu, on_gpu = (row.texts for row in table_rows(Matrix(tmp_path, [CELL], []), []))
-    assert on_cpu[1:5] == ["12.9", "-", "expected to work", "loaded"]
+    assert on_cpu[1:5] == ["12.9", "-", "expected to work", "inspected, loaded"]
     assert "not run on a GPU" in on_cpu[5]
-    assert on_gpu[3:5] == ["known good", "loaded, gpu"]
+    assert on_gpu[3:5] == ["known good", "inspected, loaded, gpu"]
     assert "Tesla T4, capability 7.5, driver 550.54" in on_gpu[5]
 
 

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support.stacks import follow_fix
 
 from pytest_gpuenv.matrix import conda
 
@@ -39,10 +40,10 @@ def tensorflow_1_6(tmp_path_factory):
 
 @pytest.fixture
 def run_script(project):
-    def run(python, name, *arguments):
+    def run(python, name, *arguments, options=()):
         project.python = python
         project.write((HERE / "scripts" / name).read_text(), name)
-        return project.gpuenv("--stall=10", name, *arguments)
+        return project.gpuenv("--stall=10", *options, name, *arguments)
 
     return run
 
@@ -75,3 +76,28 @@ def test_an_embedding_is_pinned_to_a_missing_gpu(run_script, tensorflow_1_6):
 def test_textgenrnn_is_sound_on_the_cpu(run_script, tensorflow_1_6):
     run = run_script(tensorflow_1_6, "textgenrnn_on_cpu.py")
     assert (run.status, run.report["steps"]) == (0, 22)
+
+
+def test_one_build_of_tensorflow_has_overwritten_the_other(
+    project, run_script, stand_in_gpus, tmp_path
+):
+    """It has an environment of its own, since it mends that."""
+    python = build(tmp_path / "env", TENSORFLOW_1_6)
+    stand_in_gpus(1)
+    from_outside = project.ask("doctor", "--python", python)
+    assert from_outside.causes == ["conflicting-packages"]
+    project.python = python
+    assert project.ask("doctor").causes == ["conflicting-packages"]
+    assert project.run("--gpu-smoke").causes == ["conflicting-packages"]
+    training = run_script(python, "textgenrnn_on_cpu.py", options=["--device=real"])
+    assert training.causes == ["cpu-fallback", "conflicting-packages"]
+
+    subprocess.run([python, "-m", "pip", "uninstall", "-y", "tensorflow"], check=True)
+    assert project.run("--gpu-smoke").causes == ["conflicting-packages"]
+    gutted = project.ask("doctor")
+    assert (gutted.causes, "gutted" in gutted.output) == (["conflicting-packages"], True)
+
+    follow_fix(project, gutted.finding())
+    mended = project.ask("doctor")
+    assert mended.causes in (["missing-cuda-library"], ["cuda-version-mismatch"])
+    assert "needs CUDA 9.0" in mended.finding()["message"]

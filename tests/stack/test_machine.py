@@ -2,8 +2,10 @@ import pytest
 from support.seeded import given, st
 
 from pytest_gpuenv.diagnose.machine import machine_findings
+from pytest_gpuenv.findings.finding import render
 from pytest_gpuenv.stack import probe
-from pytest_gpuenv.stack.machine import Gpu, Machine, nvidia_cards, read_machine, visible
+from pytest_gpuenv.stack.host import read_host
+from pytest_gpuenv.stack.machine import Gpu, Machine, read_machine, visible
 
 GPUS = [Gpu(f"card {n}", uuid, "7.5", 1, 1) for n, uuid in enumerate(["GPU-aa", "GPU-ab", "GPU-c"])]
 
@@ -33,23 +35,42 @@ def test_any_setting_shows_each_gpu_at_most_once(setting):
     assert visible(GPUS, f"{setting},-1,0") == shown
 
 
-def test_a_card_without_a_driver_is_told_from_no_card(tmp_path):
-    devices = {
-        "01.0": ("0x10de", "0x030200"),
-        "01.1": ("0x10de", "0x040300"),
-        "02": ("0x8086", "0x03"),
-    }
-    for address, (vendor, kind) in devices.items():
-        (tmp_path / address).mkdir()
-        (tmp_path / address / "vendor").write_text(vendor + "\n")
-        (tmp_path / address / "class").write_text(kind + "\n")
-    assert nvidia_cards(tmp_path) == ["01.0"]
+BUS = "sys/bus/pci/devices"
+CARD = {f"{BUS}/01.0/vendor": "0x10de\n", f"{BUS}/01.0/class": "0x030200"}
+SOUND = {f"{BUS}/01.1/vendor": "0x10de\n", f"{BUS}/01.1/class": "0x040300"}
+MODULE = {"proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX x86_64 Module  535.104.05"}
+WSL = {"proc/sys/kernel/osrelease": "5.15.90.1-microsoft-standard-WSL2"}
+DOCKER = {".dockerenv": ""}
 
-    no_library = Machine(nvml_error="NVML Shared Library Not Found", nvml_code=12)
-    assert [f.cause for f in machine_findings(no_library)] == ["no-gpu"]
-    assert [f.cause for f in machine_findings(no_library._replace(pci_cards=["01"]))] == [
-        "no-driver"
-    ]
+
+@pytest.mark.parametrize(
+    ("files", "cause", "words"),
+    [
+        (SOUND, "no-gpu", "has no NVIDIA card"),
+        (DOCKER, "no-gpu", "has no NVIDIA card"),
+        ({**CARD, **SOUND}, "no-driver", "1 NVIDIA card: 01.0"),
+        ({**CARD, **DOCKER}, "no-driver", "no driver serves it"),
+        ({**CARD, **MODULE, **DOCKER}, "container-without-gpu", "535.104.05"),
+        (WSL, "no-driver", "driver in Windows"),
+        ({**WSL, **DOCKER}, "container-without-gpu", "--gpus all"),
+    ],
+)
+def test_why_nvml_is_absent(tmp_path, monkeypatch, files, cause, words):
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    absent = Machine(nvml_error="Library Not Found", nvml_code=12, host=read_host(tmp_path))
+    (finding,) = machine_findings(absent)
+    assert (finding.cause, words in render([finding])) == (cause, True)
+
+
+def test_a_hung_driver(driver_folder, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver_folder))
+    monkeypatch.setenv("STAND_IN_HANG", "1")
+    monkeypatch.setattr("pytest_gpuenv.stack.machine.DRIVER_SECONDS", 2)
+    finding = machine_findings(read_machine(start_cuda=True))[0]
+    assert (finding.cause, "gave no answer in 2 s" in finding.evidence[0]) == ("no-driver", True)
 
 
 def test_nvml_is_read_through_nvidias_binding(driver_folder, monkeypatch):

@@ -1,20 +1,27 @@
 /* A stand-in for the driver's management library. NVIDIA's own Python binding talks to it.
-   STAND_IN_GPUS is the number of cards, STAND_IN_ERROR an NVML error code for the start,
+   It reads the settings that cuda.c does, and these: STAND_IN_DRIVER is its version,
+   STAND_IN_ERROR an NVML error code for the start,
    STAND_IN_FREE_MB the free memory, and STAND_IN_BUSY the utilisation. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static long setting(const char *name, long otherwise) {
   const char *value = getenv(name);
   return value ? atol(value) : otherwise;
 }
 
-int nvmlInitWithFlags(unsigned flags) { return setting("STAND_IN_ERROR", 0); }
+int nvmlInitWithFlags(unsigned flags) {
+  while (setting("STAND_IN_HANG", 0)) sleep(1);
+  return setting("STAND_IN_ERROR", 0);
+}
+
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 
 const char *nvmlErrorString(int code) { return "stand-in error"; }
 
 int nvmlSystemGetDriverVersion(char *text, unsigned size) {
-  snprintf(text, size, "550.54");
+  snprintf(text, size, "%s", getenv("STAND_IN_DRIVER") ? getenv("STAND_IN_DRIVER") : "550.54");
   return 0;
 }
 
@@ -39,8 +46,8 @@ int nvmlDeviceGetUUID(long handle, char *text, unsigned size) {
 }
 
 int nvmlDeviceGetCudaComputeCapability(long handle, int *major, int *minor) {
-  *major = 7;
-  *minor = 5;
+  *major = setting("STAND_IN_CAPABILITY", 75) / 10;
+  *minor = setting("STAND_IN_CAPABILITY", 75) % 10;
   return 0;
 }
 

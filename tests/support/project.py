@@ -123,6 +123,15 @@ class Project:
     def gpuenv(self, *args):
         return self.finish(self.spawn(self.gpuenv_command(*args)))
 
+    def ask(self, command, *args):
+        """A subcommand that prints its report with --json. The text is that of a run without."""
+        gpuenv = [self.python, "-m", "pytest_gpuenv", command, *map(str, args)]
+        asking = self.spawn([*gpuenv, "--json"], stderr=None)
+        (self.folder / "report.json").write_bytes(asking.communicate()[0])
+        run = self.finish(self.spawn(gpuenv))
+        assert run.status == asking.returncode
+        return run
+
     def script(self, source, *options):
         self.write(source, "train.py")
         return self.gpuenv(*options, "train.py")

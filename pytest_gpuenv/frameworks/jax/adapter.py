@@ -1,6 +1,5 @@
 from typing import Any, Optional
 
-from ...stack.builds import Build, read_jax
 from ...watch.outputs import NamedFingerprints
 from ...watch.recorder import Recorder
 from ...watch.recording import PLACEMENT, TRAINING
@@ -37,7 +36,3 @@ class Jax(Adapter):
         from .trees import tree_fingerprints
 
         return tree_fingerprints(model)
-
-    def build(self) -> Build:
-        folder = self.package_folder()
-        return read_jax(folder) if folder else super().build()

@@ -1,6 +1,5 @@
 from typing import Any, Optional
 
-from ...stack.builds import Build, read_spacy
 from ...watch.outputs import NamedFingerprints
 from ...watch.recorder import Recorder
 from ..adapter import Adapter, Checks
@@ -31,7 +30,3 @@ class Spacy(Adapter):
         from .arrays import model_fingerprints
 
         return model_fingerprints(model)
-
-    def build(self) -> Build:
-        folder = self.package_folder()
-        return read_spacy(folder) if folder else super().build()

@@ -2,7 +2,6 @@ import importlib
 import os
 from typing import Any, Callable, Optional
 
-from ...stack.builds import Build, read_tensorflow
 from ...watch.outputs import NamedFingerprints
 from ...watch.recorder import Recorder
 from ...watch.recording import PLACEMENT, TRAINING
@@ -58,7 +57,3 @@ class TensorFlow(Adapter):
         if not hasattr(model, "get_weights"):
             return ""
         return ".keras" if hasattr(model, "get_state_tree") else ".h5"  # Keras 3, or Keras 2
-
-    def build(self) -> Build:
-        folder = self.package_folder()
-        return read_tensorflow(folder) if folder else super().build()

@@ -1,6 +1,5 @@
 from typing import Any, Optional
 
-from ...stack.builds import Build, read_torch
 from ...watch.outputs import NamedFingerprints
 from ...watch.recorder import Recorder
 from ...watch.recording import PLACEMENT, TRAINING
@@ -38,7 +37,3 @@ class Torch(Adapter):
 
     def checkpoint_suffix(self, model: Any) -> str:
         return ".pt"
-
-    def build(self) -> Build:
-        folder = self.package_folder()
-        return read_torch(folder) if folder else super().build()

@@ -7,7 +7,7 @@ from ...findings.finding import ERROR, Finding, errors
 
 # A framework's own answer often only echoes a fault that the machine or its files have shown.
 _ECHOES_MACHINE = ("device-unavailable", "no-driver")
-_ECHOES_FILES = ("device-unavailable", "missing-cuda-library", "cudnn-version-mismatch")
+_ECHOES_FILES = ("device-unavailable", "missing-cuda-library", "no-framework")
 
 
 def obstacles(machine: Sequence[Finding], frameworks: Dict[str, List[Finding]]) -> List[Finding]:
@@ -19,7 +19,7 @@ def obstacles(machine: Sequence[Finding], frameworks: Dict[str, List[Finding]]) 
     for name, findings in failed.items():
         from_files = [f._replace(severity=ERROR) for f in findings if f.severity != ERROR]
         for answer in errors(findings):
-            if from_files and answer.cause in _ECHOES_FILES:
+            if from_files and answer.cause in (*_ECHOES_FILES, *(f.cause for f in from_files)):
                 from_files[0] = _with_answer(from_files[0], name, answer)
             elif machine and answer.cause in _ECHOES_MACHINE:
                 causes[0] = _with_answer(causes[0], name, answer)

@@ -6,7 +6,10 @@ from typing import Dict, List, Optional, Sequence, Set
 import pytest
 
 from ...diagnose.machine import machine_findings
-from ...findings.finding import Finding
+from ...findings.finding import Finding, errors
+from ...stack.distributions import clashes
+from ...stack.environment import this_environment
+from ...stack.machine import read_machine
 from ..adapters import find_adapters
 from ..builtin import CHECKS
 from ..hardware import Hardware
@@ -50,7 +53,10 @@ class Preflight:
             return False
         ledger = Ledger.of(self._config)
         answers = {framework: self._ask(session, framework) for framework in self._workers}
-        causes = obstacles(machine_findings(Hardware.of(self._config).machine), answers)
+        machine = Hardware.of(self._config).machine
+        if any(map(errors, answers.values())):
+            machine = read_machine(start_cuda=True)
+        causes = obstacles(machine_findings(machine), answers)
         if not causes:
             return False
         if ledger.no_framework and not tests:
@@ -82,7 +88,8 @@ class Preflight:
             return self._settings.frameworks
         if used:  # An adapter that only a conftest offers has no checks here.
             return [adapter.name for adapter in self._adapters if adapter.name in used]
-        installed = [adapter.name for adapter in self._adapters if adapter.package_folder()]
+        gutted = {each.family for each in clashes(this_environment().distributions) if each.lost}
+        installed = [a.name for a in self._adapters if a.package_folder() or a.name in gutted]
         if not installed:
             names = ", ".join(adapter.name for adapter in self._adapters)
             message = "No supported framework is installed."

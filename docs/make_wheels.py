@@ -1,0 +1,50 @@
+"""Writes wheels.md from the data that `nox -s wheels` reads."""
+
+from pathlib import Path
+
+from pytest_gpuenv.compat.facts import tensorflow_wheels, vendors
+from pytest_gpuenv.compat.releases import releases
+from pytest_gpuenv.compat.rules import cudnn_rule, describe_code
+from pytest_gpuenv.compat.versions import minor
+
+HEAD = """# What TensorFlow's wheels need
+
+Each row is read from the newest Linux wheel of a release, and its other patches and its Windows
+wheels are taken to be alike. 1.12.0 is not, and has a row of its own. Before 2.16 a wheel's headers
+give only cuDNN's major version, so the rest is from its machine code.
+
+The last column is where [the vendor's table]({source}) says something else, or too little.
+
+`nox -s wheels` reads the wheels anew, and `nox -s docs` writes this page.
+
+| Wheel | CUDA | Built with cuDNN | Capabilities | Needs | The vendor's table |
+| --- | --- | --- | --- | --- | --- |"""
+
+
+def disagreements(build):
+    listed = vendors()["tensorflow"]["documented"].get(minor(build.version))
+    if not listed:
+        yield "does not list it"
+        return
+    cuda, cudnn = listed
+    if cuda != build.cuda:
+        yield f"CUDA {cuda}"
+    if cudnn_rule(build, cudnn).fails:
+        yield f"**cuDNN {cudnn}, which the wheel refuses**"
+    elif cudnn != minor(build.cudnn):
+        yield f"cuDNN {cudnn}"
+
+
+def page():
+    builds = {each.build.version: each.build for each in releases("tensorflow")}
+    lines = [HEAD.format(source=vendors()["tensorflow"]["source"])]
+    for build in (builds[wheel["version"]] for wheel in tensorflow_wheels()):
+        cudnn = f"{build.cudnn}, same minor only" if build.exact_cudnn else build.cudnn
+        needs = ", ".join(f"`{name}{wanted}`" for name, wanted in sorted(build.needs))
+        cells = build.version, build.cuda, cudnn, describe_code(build.code), needs
+        lines.append(f"| {' | '.join(cells)} | {'; '.join(disagreements(build))} |")
+    return "\n".join([*lines, ""])
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("wheels.md").write_text(page(), encoding="utf-8")

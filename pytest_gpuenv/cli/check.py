@@ -1,0 +1,115 @@
+"""`gpuenv check`: whether a combination of versions works, and the nearest ones that do."""
+
+import argparse
+from pathlib import Path
+from typing import Any, Callable, Dict, List
+
+from ..compat import typed
+from ..compat.combinations import Setup, is_known_good
+from ..compat.requirements import read_requirements
+from ..compat.rules import describe_code
+from ..diagnose.combination import Answer, describe, install_commands, judge, to_json
+from ..findings.finding import Finding, gravest_first, render
+from .output import columns, show, show_json, status_of
+
+
+def add_arguments(parser: Any) -> None:
+    parser.epilog = "What is left out is recommended. Example: gpuenv check tf 1.6 --gpu 'GTX 1060'"
+    add = parser.add_argument
+    add("framework", nargs="*", metavar="FRAMEWORK", help="such as tensorflow==1.6 or torch 2.5")
+    add("-r", "--requirement", metavar="FILE", type=Path, help="check a requirements file instead")
+    add("--cuda", metavar="VERSION", type=_argument(typed.cuda), help="of the toolkit")
+    add("--cudnn", metavar="VERSION", type=_argument(typed.cudnn))
+    add("--driver", metavar="VERSION", type=_argument(typed.driver))
+    add("--gpu", metavar="CARD", type=_argument(typed.capability), help="its name or capability")
+    add("--python", metavar="VERSION", type=_argument(typed.python))
+    add("--system", "--os", metavar="NAME", type=_argument(typed.system), default="linux",
+        help="linux (the default), windows, wsl or macos")  # fmt: skip
+    add("--json", action="store_true", help="print the JSON report")
+
+
+def main(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+    given = options.cuda, options.cudnn, options.driver, options.gpu, options.python
+    setup = Setup(*given, options.system)
+    if bool(options.framework) == bool(options.requirement):
+        parser.error("either a framework or -r FILE is needed, as in: gpuenv check tensorflow==1.6")
+    try:
+        if options.requirement:
+            answers = _of_file(options.requirement, setup)
+        else:
+            answers = [judge(typed.framework(" ".join(options.framework)), setup)]
+    except ValueError as error:
+        parser.error(str(error))
+    findings = gravest_first(finding for answer in answers for finding in answer.findings)
+    if options.json:
+        others = [to_json(other) for answer in answers for other in answer.alternatives]
+        show_json(findings, combinations=list(map(_as_json, answers)), alternatives=others)
+    else:
+        show(*(block for answer in answers for block in _as_text(answer)))
+    return status_of(findings)
+
+
+def _argument(parse: Callable[[str], str]) -> Callable[[str], str]:
+    def convert(text: str) -> str:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def _of_file(path: Path, setup: Setup) -> List[Answer]:
+    frameworks, pins = read_requirements(path, setup)
+    if not frameworks:
+        raise ValueError(f"{str(path)!r} names none of tensorflow, torch and jax")
+    cudnn = next((pin for name, pin in pins.items() if name.startswith("nvidia-cudnn")), None)
+    setup = setup._replace(cudnn=setup.cudnn or (cudnn and typed.cudnn(cudnn)))
+    answers = [judge(wanted, setup, pins) for wanted in dict.fromkeys(frameworks)]
+    twins = sorted({wanted.package for wanted in frameworks if wanted.framework == "tensorflow"})
+    if len(twins) > 1:
+        message = f"{' and '.join(twins)} overwrite each other, and the last one installed wins."
+        answers.insert(0, Answer([Finding("conflicting-packages", message, fix="Keep only one.")]))
+    return answers
+
+
+def _as_json(answer: Answer) -> Dict[str, Any]:
+    combination = answer.combination
+    rulings = combination.rulings() if combination else []
+    return {
+        **(to_json(combination) if combination else {}),
+        "verdict": answer.verdict,
+        "evidence": answer.evidence(),
+        "rules": [dict(ruling._asdict()) for ruling in rulings],
+    }
+
+
+def _as_text(answer: Answer) -> List[str]:
+    combination = answer.combination
+    if combination is None:
+        return [render(answer.findings)]
+    rows = [
+        ("BROKEN" if r.fails else "warning" if r.cause else "ok", r.subject, r.rule)
+        for r in combination.rulings()
+    ]
+    sources = [combination.release.source, *(ruling.source for ruling in combination.rulings())]
+    sources += [report["url"] for report in combination.reports()]
+    head = [f"{describe(combination)}: {_verdict(answer)}", columns(rows)]
+    head += [f"  evidence: {', '.join(answer.evidence())}"]
+    head += [f"  source: {source}" for source in dict.fromkeys(sources)]
+    blocks = ["\n".join(filter(None, head)), render(answer.findings)]
+    if answer.verdict == "works":
+        blocks.append("\n  ".join(["To install it:", *install_commands(combination)]))
+    for other in answer.alternatives:
+        blocks.append("\n  ".join([f"Instead, {describe(other)}:", *install_commands(other)]))
+    return blocks
+
+
+def _verdict(answer: Answer) -> str:
+    assert answer.combination
+    code = answer.combination.release.build.code
+    if answer.verdict == "fails" or code is None:
+        return answer.verdict
+    known_good = is_known_good(answer.evidence())
+    capabilities = describe_code(code._replace(ptx=()))
+    return f"{'known good' if known_good else 'expected to work'}, for capabilities {capabilities}"

@@ -1,0 +1,41 @@
+"""What the subcommands share in giving their answer."""
+
+import json
+import re
+import sys
+from typing import Any, Iterable, List, Sequence
+
+from ..findings.finding import Finding
+from ..findings.report import make_report, outcome_of
+
+BAD_USAGE = 2
+_STATUSES = {"passed": 0, "failed": 1, "inconclusive": 3}
+
+
+def status_of(findings: Sequence[Finding]) -> int:
+    return _STATUSES[outcome_of(findings)]
+
+
+def in_the_commands_terms(findings: Iterable[Finding]) -> List[Finding]:
+    """The catalogue's advice names pytest's options."""
+    return [finding._replace(fix=_for_gpuenv_run(finding.advice)) for finding in findings]
+
+
+def show(*blocks: str) -> None:
+    text = "\n\n".join(filter(None, blocks))
+    encoding = sys.stdout.encoding or "ascii"  # A log may hold what the terminal cannot.
+    print(text.encode(encoding, "replace").decode(encoding), flush=True)
+
+
+def show_json(findings: Sequence[Finding], **more: Any) -> None:
+    show(json.dumps(make_report(findings, None, 0, **more), indent=2))
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths)) for row in rows)
+    return "\n".join(f"  {line}".rstrip() for line in lines)
+
+
+def _for_gpuenv_run(advice: str) -> str:
+    return re.sub(r"--gpu-(device=cpu|stall)", r"`gpuenv run --\1`", advice)

@@ -1,0 +1,155 @@
+"""The answer to `gpuenv check`: what a combination of versions breaks, and what would work."""
+
+import shlex
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence
+
+from ..compat.combinations import Combination, Setup, alternatives, best
+from ..compat.releases import Release, releases
+from ..compat.rules import Ruling, toolkit_code
+from ..compat.typed import Wanted
+from ..compat.versions import agree, minor, older
+from ..findings.finding import WARNING, Finding, errors, unknown
+from .cards import finding_of
+from .fixes import from_archives, toolkit_commands
+from .packages import allows, cause_of_need
+
+_SYSTEM_NAMES = {"linux": "Linux", "windows": "Windows", "darwin": "macOS"}
+
+
+class Answer(NamedTuple):
+    findings: List[Finding]
+    combination: Optional[Combination] = None
+    alternatives: Sequence[Combination] = ()
+
+    @property
+    def verdict(self) -> str:
+        return "fails" if errors(self.findings) else "works" if self.combination else "unknown"
+
+    def evidence(self) -> List[str]:
+        """Every level that agrees with the verdict."""
+        if self.combination is None:
+            return []
+        return self.combination.evidence(works=self.verdict == "works")
+
+
+def judge(wanted: Wanted, setup: Setup, pins: Optional[Dict[str, str]] = None) -> Answer:
+    """`pins` are those of a requirements file, in which a package's name is meant exactly."""
+    candidates = _candidates(wanted)
+    if not candidates:
+        return Answer([_no_data(wanted)])
+    combination = best(candidates, setup)
+    others = alternatives(combination) if any(r.cause for r in combination.rulings()) else []
+    fix = f"Use {describe(others[0])}." if others else ""
+    findings = [
+        finding_of(ruling, _message(combination, ruling), fix)
+        for ruling in combination.rulings()
+        if ruling.cause
+    ]
+    findings += _of_packages(wanted, combination.release, pins)
+    findings += _of_reports(combination, works=not errors(findings))
+    return Answer(findings, combination, others)
+
+
+def describe(combination: Combination) -> str:
+    build, setup = combination.release.build, combination.filled_in()
+    system = _SYSTEM_NAMES[setup.system]
+    system = f"Python {minor(setup.python)} on {system}" if setup.python else system
+    driver = f"driver {setup.driver}{'' if combination.setup.driver else ' or later'}"
+    return f"{build.title} with CUDA {setup.cuda}, cuDNN {setup.cudnn}, {driver}, and {system}"
+
+
+def install_commands(combination: Combination) -> List[str]:
+    release, setup = combination.release, combination.setup
+    from_pip = release.brings_cuda and not (setup.cuda and setup.cudnn)
+    pip = " ".join(["pip install", *map(shlex.quote, release.pip_arguments(from_pip))])
+    if release.brings_cuda or (setup.cuda and setup.cudnn):
+        return [pip]
+    build = release.build._replace(cuda=combination.filled_in().cuda)
+    conda = (
+        toolkit_commands(build, f"./cuda-{build.cuda}", "conda") if setup.system == "linux" else []
+    )
+    conda = [line.replace("=./cuda", '="$PWD"/cuda') for line in conda]
+    return [pip, *(conda or [f"# {from_archives(build)}"])]
+
+
+def to_json(combination: Combination) -> Dict[str, Any]:
+    build = combination.release.build
+    versions = {"framework": build.framework, "version": build.version}
+    return {
+        **versions,
+        **combination.filled_in()._asdict(),
+        "install": install_commands(combination),
+    }
+
+
+def _candidates(wanted: Wanted) -> List[Release]:
+    known = [each for each in releases(wanted.framework) if wanted.allows(str(each.build.version))]
+    if wanted.framework != "tensorflow" and wanted.versions[:1].isdigit():  # known by minor release
+        known = [
+            each
+            for each in releases(wanted.framework)
+            if agree(wanted.versions, each.build.version)
+        ]
+        exact = len(wanted.versions.split(".")) > 2
+        known = [
+            e._replace(build=e.build._replace(version=wanted.versions)) if exact else e
+            for e in known
+        ]
+    named = [each for each in known if agree(wanted.cuda, each.build.cuda)]
+    if named or wanted.framework != "torch":
+        return named
+    code = toolkit_code(wanted.cuda)  # a build that the vendor's table leaves out
+    return [e._replace(build=e.build._replace(cuda=wanted.cuda, code=code)) for e in known[-1:]]
+
+
+def _no_data(wanted: Wanted) -> Finding:
+    newest, *_, oldest = (each.build.version for each in releases(wanted.framework))
+    evidence = [f"the data covers the published releases from {oldest} to {newest}"]
+    message = f"There is no data on {wanted.framework} {wanted.versions}."
+    return unknown(message, evidence, "Install it, and run `gpuenv doctor`, which reads its files.")
+
+
+def _message(combination: Combination, ruling: Ruling) -> str:
+    setup, title = combination.setup, combination.release.build.title
+    given = {
+        "CUDA": f"CUDA {setup.cuda}",
+        "cuDNN": f"cuDNN {setup.cudnn}",
+        "driver": f"driver {setup.driver}",
+        "GPU": f"a GPU of capability {setup.capability}",
+        "Python": f"Python {setup.python}",
+        "system": f"a GPU on {_SYSTEM_NAMES[setup.system]}",
+    }[ruling.subject]
+    return (
+        f"{title} cannot use {given}." if ruling.fails else f"{title} is slow to start on {given}."
+    )
+
+
+def _of_packages(
+    wanted: Wanted, release: Release, pins: Optional[Dict[str, str]]
+) -> Iterator[Finding]:
+    build = release.build
+    plain_is_cpu = (
+        wanted.package == "tensorflow"
+        and older(build.version, "2.1")
+        and minor(build.version) != "1.15"
+    )
+    if wanted.package.endswith("cpu") or (plain_is_cpu and pins is not None):
+        fix = f"Ask for {release.pip_arguments()[0]} instead."
+        yield Finding("cpu-only-build", f"That package of {build.title} has no CUDA.", fix=fix)
+    for name, needed in build.needs:
+        pinned = (pins or {}).get(name)
+        if pinned and not allows(needed, pinned):
+            message = f"{build.title} needs {name}{needed}, not {pinned}."
+            yield Finding(cause_of_need(name), message, fix=f"Ask for {name}{needed} instead.")
+
+
+def _of_reports(combination: Combination, works: bool) -> Iterator[Finding]:
+    """Those that contradict the rules."""
+    for report in combination.reports():
+        if works and report["cause"]:
+            yield Finding(
+                report["cause"],
+                "A user has reported this with such a combination.",
+                [report["url"]],
+                severity=WARNING,
+            )

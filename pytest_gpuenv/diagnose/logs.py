@@ -1,0 +1,146 @@
+"""The causes that a log shows, in one pass and flat memory."""
+
+import io
+import itertools
+import re
+from typing import BinaryIO, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+
+from ..findings.causes import catalogue
+from ..findings.finding import ERROR, WARNING, Finding, unknown
+from . import revealed
+from .pasted import pieces
+from .signs import RANKS, Sign, signs
+from .wording import Wording, positions, squeeze
+
+# So much of each piece is searched again with the next, for a message that spans both.
+_OVERLAP = 4000
+_MOST_QUOTED, _LONGEST_QUOTE, _QUOTED_AROUND = 4, 320, 80
+_MOST_MATCHES = 50
+_EXCEPTION = re.compile(r"\n[ \t]{0,8}([A-Za-z][\w.]{0,100}(?:Error|Exception): [^\n]{1,300})")
+
+
+class Hit(NamedTuple):
+    order: Tuple[int, int]
+    quote: str
+    values: Dict[str, str]
+
+
+class Explanation(NamedTuple):
+    findings: List[Finding]
+    harmless: List[Dict[str, str]]  # each has a "line", and "why"
+    versions: Dict[str, str]
+
+
+def explain_text(text: str) -> Explanation:
+    return explain(io.BytesIO(text.encode(errors="replace")))
+
+
+def explain(file: BinaryIO) -> Explanation:
+    search = _Search()
+    for piece in pieces(file):
+        search.read(piece)
+    search.finish()
+    values = [hit.values for hit in reversed(search.hits(revealed.WORDINGS))]
+    versions = {name: revealed.dotted(name, each[name]) for each in values for name in each}
+    found = [(sign, search.hits(sign.says)) for sign in signs() if not search.hits(sign.unless)]
+    shown = sorted((pair for pair in found if pair[1]), key=_likeliest_first)
+    harmless = [{"line": hits[0].quote, "why": sign.why} for sign, hits in shown if sign.why]
+    findings = _findings([pair for pair in shown if pair[0].causes], versions)
+    if not findings and search.last_exception:
+        findings = [unknown("The log has an error of no known kind.", [search.last_exception])]
+    elif not (findings or harmless):
+        findings = [unknown("Nothing in the log is known to point at a cause.")]
+    return Explanation(findings, harmless, versions)
+
+
+class _Search:
+    def __init__(self) -> None:
+        wordings = [wording for sign in signs() for wording in (*sign.says, *sign.unless)]
+        self._hits: Dict[Wording, List[Hit]] = {each: [] for each in wordings + revealed.WORDINGS}
+        self._sought = [wording for wording in self._hits if not wording.at_end]
+        self._text, self._pieces = "", 0
+        self.last_exception: Optional[str] = None
+
+    def read(self, piece: str) -> None:
+        self._text, self._pieces = self._text[-_OVERLAP:] + piece, self._pieces + 1
+        self._look_for(self._sought)
+        self._sought = [wording for wording in self._sought if self._wants_more(wording)]
+        if "Error: " in piece or "Exception: " in piece:
+            self.last_exception = [self.last_exception, *_EXCEPTION.findall(piece)][-1]
+
+    def finish(self) -> None:
+        self._look_for([wording for wording in self._hits if wording.at_end])
+
+    def hits(self, wordings: Sequence[Wording]) -> List[Hit]:
+        return sorted(
+            (hit for each in wordings for hit in self._hits[each]), key=lambda hit: hit.order
+        )
+
+    def _wants_more(self, wording: Wording) -> bool:
+        """One with values may yet show others, such as a second missing library."""
+        hits = self._hits[wording]
+        return not hits or (bool(hits[0].values) and len(hits) < _MOST_QUOTED)
+
+    def _look_for(self, wordings: Sequence[Wording]) -> None:
+        squeezed = squeeze(self._text)
+        for wording in wordings:
+            hits = self._hits[wording]
+            for start, end, values in itertools.islice(wording.find(squeezed), _MOST_MATCHES):
+                if self._wants_more(wording) and all(hit.values != values for hit in hits):
+                    hits.append(Hit((self._pieces, start), _quote(self._text, start, end), values))
+
+
+def _quote(text: str, start: int, end: int) -> str:
+    """The lines around a place in the squeezed text."""
+    places = list(itertools.islice(positions(text), start, end))
+    first, last = places[0], places[-1] + 1
+    before = text[max(first - _QUOTED_AROUND, 0) : first]
+    before = before.rpartition("\n")[2] if "\n" in before else "... " + before.partition(" ")[2]
+    quote = " ".join((before + text[first:last] + text[last:].partition("\n")[0]).split())
+    quote = "".join(filter(str.isprintable, quote[: _LONGEST_QUOTE + 1]))
+    return (
+        quote
+        if len(quote) <= _LONGEST_QUOTE
+        else quote[:_LONGEST_QUOTE].rpartition(" ")[0] + " ..."
+    )
+
+
+def _likeliest_first(pair: Tuple[Sign, List[Hit]]) -> Tuple[int, Tuple[int, int]]:
+    sign, hits = pair
+    return RANKS.index(sign.rank), hits[0].order
+
+
+def _findings(shown: Sequence[Tuple[Sign, List[Hit]]], versions: Dict[str, str]) -> List[Finding]:
+    """Each sign speaks for the best cause so far that it can have, or else for its own first."""
+    explained: Dict[str, List[Tuple[Sign, List[Hit]]]] = {}
+    for sign, hits in shown:
+        cause = next((cause for cause in explained if cause in sign.causes), sign.causes[0])
+        explained.setdefault(cause, []).append((sign, hits))
+    findings = [_finding(cause, pairs, versions) for cause, pairs in explained.items()]
+    rivals = {
+        rival: cause
+        for cause, ((sign, _), *_) in reversed(list(explained.items()))
+        for rival in sign.causes
+        if rival not in explained
+    }
+    return findings + [_rival(rival, cause) for rival, cause in rivals.items()]
+
+
+def _finding(
+    cause: str, pairs: Sequence[Tuple[Sign, List[Hit]]], versions: Dict[str, str]
+) -> Finding:
+    hits = [hit for _, some in pairs for hit in some]
+    quotes = list(dict.fromkeys(f"the log says: {hit.quote}" for hit in hits))[:_MOST_QUOTED]
+    tell = pairs[0][0].tell
+    evidence = [*quotes, *dict.fromkeys(_needs(hits)), *revealed.implications(cause, versions)]
+    meaning, fix = catalogue()[cause].meaning, f"{catalogue()[cause].fix} {tell}".strip()
+    return Finding(cause, meaning, evidence, None, fix, ERROR)
+
+
+def _needs(hits: Sequence[Hit]) -> Iterator[str]:
+    return filter(None, (revealed.need_behind(hit.values.get("library", "")) for hit in hits))
+
+
+def _rival(rival: str, cause: str) -> Finding:
+    evidence = [f"it prints the same as {cause}"]
+    return Finding(rival, f"Less likely: {catalogue()[rival].meaning}", evidence, severity=WARNING)

@@ -1,0 +1,64 @@
+"""Finds a wording in text, however that was wrapped, quoted or spaced.
+
+Both are first squeezed: only lower-case ASCII is kept, less all that pasting may add or change.
+"""
+
+import re
+import string
+from typing import Dict, Iterator, Optional, Pattern, Tuple
+
+_IGNORED = bytes([*range(33), 127]) + b"'\"`:_\\|>*"
+_LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
+_GAP = ".{0,400}?"
+_CUDA_STEMS = (
+    "cu(?:dart|blas|dnn|fft|rand|solver|sparse|tensor|file)|nccl|nv(?:rtc|jitlink|toolsext)"
+)
+#: What each `{name}` stands for, in squeezed text.
+_HOLES = {
+    "library": rf"lib(?:{_CUDA_STEMS})[a-z-]{{0,30}}\.so(?:\.\d+){{0,3}}\.?"
+    rf"|(?:{_CUDA_STEMS})[a-z-]{{0,30}}64\d{{1,5}}\.dll",
+    "tag": r"[\w.-]{1,60}?",
+    "number": r"\d{1,12}",
+    "end": r"(?![.]?(?:contrib|python|keras|compat|vision|audio|text|o|[.][a-z]))",
+    **dict.fromkeys(
+        ("cudnn", "built_cudnn", "driver_cuda", "driver", "capability"), r"\d[\d.]{0,11}"
+    ),
+}
+_PARTS = re.compile(rf"(\*|\$$|\{{(?:{'|'.join(_HOLES)})\}})")
+# After the end of a log, someone may still add a few words, which show no progress.
+_END = r"\D{0,200}$"
+
+
+def squeeze(text: str) -> str:
+    return text.encode("ascii", "ignore").translate(_LOWER, _IGNORED).decode("ascii")
+
+
+def positions(text: str) -> Iterator[int]:
+    """Where each character of the squeezed text came from."""
+    kept = set(map(chr, range(128))) - set(_IGNORED.decode())
+    return (index for index, character in enumerate(text) if character in kept)
+
+
+class Wording:
+    def __init__(self, template: str) -> None:
+        self.at_end = template.endswith("$")
+        self._parts = _PARTS.split(template)
+        # Looking for this first is many times faster than any regular expression.
+        self._anchor = max(map(squeeze, self._parts[::2]), key=len)
+        self._pattern: Optional[Pattern[str]] = None
+
+    def find(self, squeezed: str) -> Iterator[Tuple[int, int, Dict[str, str]]]:
+        """The start, end and values of each place where it stands."""
+        if self._anchor in squeezed:
+            self._pattern = self._pattern or re.compile(self._expression())
+            for match in self._pattern.finditer(squeezed):
+                values = {name: text.rstrip(".") for name, text in match.groupdict().items()}
+                yield match.start(), match.end(), values
+
+    def _expression(self) -> str:
+        marks = {"*": _GAP, "$": f"(?={_END})"}
+        for name, hole in _HOLES.items():
+            plain = name in ("tag", "number", "end")
+            marks[f"{{{name}}}"] = f"(?:{hole})" if plain else f"(?P<{name}>{hole})"
+        pairs = enumerate(self._parts)
+        return "".join(marks[part] if i % 2 else re.escape(squeeze(part)) for i, part in pairs)

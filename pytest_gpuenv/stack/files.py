@@ -1,0 +1,22 @@
+"""Reading files that may be absent, damaged or not ours to read."""
+
+import os
+from pathlib import Path
+from typing import List
+
+
+def text_of(*paths: Path) -> str:
+    """Of the first that can be read, or else nothing."""
+    for path in paths:
+        try:
+            return path.read_text("utf-8", errors="replace")
+        except OSError:
+            continue
+    return ""
+
+
+def names_in(folder: str) -> List[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []

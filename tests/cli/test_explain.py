@@ -1,0 +1,178 @@
+"""`gpuenv explain`, on short logs written for these tests and on what real libraries print."""
+
+import html
+import io
+import json
+import re
+import sys
+import textwrap
+
+import pytest
+from support.seeded import given, st
+
+from pytest_gpuenv.diagnose import pasted
+from pytest_gpuenv.diagnose.logs import explain, explain_text
+from pytest_gpuenv.diagnose.signs import RANKS, signs
+from pytest_gpuenv.findings.causes import catalogue
+from pytest_gpuenv.findings.finding import errors
+
+NO_FILE = "cannot open shared object file: No such file or directory"
+TENSORRT = f"Could not load dynamic library 'libnvinfer.so.7'; dlerror: lib{{}}: {NO_FILE}"
+WAITING = "Starting EnqueueThread queue ...\nStart Epoch 1 ...\n  0%|   |0/50[00:00<?,?it/s]"
+# Each log, and its errors in order.
+LOGS = [
+    (f"ImportError: libcublas.so.9.0: {NO_FILE}", ["missing-cuda-library"]),
+    ("library 'cudnn64_8.dll'; dlerror: cudnn64_8.dll not found", ["missing-cuda-library"]),
+    (TENSORRT.format("nvinfer.so.7"), []),
+    (TENSORRT.format("nvrtc.so.11.1"), ["missing-cuda-library"]),
+    (
+        f"libcudart.so.11.0: {NO_FILE}\nlibcuda.so.1: {NO_FILE}",
+        ["no-driver", "missing-cuda-library"],
+    ),
+    (
+        "Could not create cudnn handle: CUDNN_STATUS_INTERNAL_ERROR\n"
+        "Loaded runtime CuDNN library: 8.0.5 but source was compiled with: 8.1.0.\n"
+        "Aborted (core dumped)",
+        ["cudnn-version-mismatch", "crashed"],
+    ),
+    ("UnknownError: Failed to get convolution algorithm. This is probably", ["out-of-memory"]),
+    (
+        "[rank0]: Watchdog caught collective operation timeout\n[rank1]: CUDA out of memory. Tried",
+        ["out-of-memory", "collective-timeout"],
+    ),
+    ("AssertionError: Torch not compiled with CUDA enabled", ["cpu-only-build"]),
+    ("TypeError: can't convert cuda:0 device type tensor to numpy.", ["device-array-on-host"]),
+    ("ERROR: docker.io/nvidia/cuda:9.0-cudnn7-devel: not found", ["image-tag-deleted"]),
+    ("[2/9] FROM docker.io/nvidia/cuda:12.4.1-base\n/bin/sh: 1: git: not found", []),
+    ("ModuleNotFoundError: No module named 'tensorflow.contrib'", []),
+    (WAITING, ["input-starved"]),
+    (f"{WAITING}\n 10%|#  |5/50[00:01<00:09, 5.0it/s]", []),
+    (
+        "Could not find cuda drivers on your machine, GPU will not be used\nCreated device /GPU:0",
+        [],
+    ),
+]
+
+
+def each_line(template):
+    return lambda log: "\n".join(template.format(line) for line in cut(log).split("\n"))
+
+
+def cut(log, width=23):
+    return re.sub(f"(.{{{width}}})", "\\1\n", log)
+
+
+def notebook(log):
+    output = {"output_type": "stream", "name": "stderr", "text": log.splitlines(keepends=True)}
+    image = {"data": {"image/png": "QUJD" * 200000}, "output_type": "display_data"}
+    cell = {"outputs": [image, output], "source": ["print('CUDA out of memory')"]}
+    return json.dumps({"cells": [cell], "metadata": {"version": "3.10.1"}, "nbformat": 4}, indent=1)
+
+
+def from_docker(log):
+    return "\n".join(json.dumps({"log": f"{line}\n", "time": "1"}) for line in log.split("\n"))
+
+
+FORMS = {
+    "clean": str,
+    "colour": lambda log: re.sub(r"\S+", "\x1b[1;31m\\g<0>\x1b[0m", log),
+    "spelled colour": lambda log: re.sub(r"\S+", "^[[32m\\g<0>^[[0m", log),
+    "CRLF": lambda log: log.replace("\n", "\r\n"),
+    "CR": lambda log: "10%|#\r20%|##\r" + log.replace("\n", "\r"),
+    "wrapped": lambda log: "\n".join(textwrap.fill(line, 30) for line in log.split("\n")),
+    "cut": cut,
+    "cut within colours": lambda log: cut(FORMS["spelled colour"](log)),
+    "run together": lambda log: log.replace("\n", ""),
+    "GitHub": each_line("test\tRun it\t2024-05-01T10:00:00.1234567Z {}"),
+    "Jenkins": each_line("[2024-05-01T10:00:00.123Z] {}"),
+    "ranks": each_line("[rank3]: {}"),
+    "srun": each_line(" 3: {}"),
+    "Compose": each_line("trainer-1  | {}"),
+    "pytest": each_line("E   {}"),
+    "boxed": each_line("\u2502 {:<30} \u2502"),
+    "Markdown": lambda log: "> ```\n" + each_line("> {}")(log).replace("_", "\\_") + "\n> ```",
+    "HTML": html.escape,
+    "UTF-16": lambda log: log.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 appended": lambda log: b"started\n" + log.encode("utf-16-le"),
+    "notebook": notebook,
+    "Docker's JSON": from_docker,
+    "a string": repr,
+}
+
+
+def causes_in(data):
+    file = io.BytesIO(data if isinstance(data, bytes) else data.encode())
+    return [finding.cause for finding in errors(explain(file).findings)]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_a_log_gives_the_same_answer(form):
+    assert [causes_in(FORMS[form](log)) for log, _ in LOGS] == [causes for _, causes in LOGS]
+
+
+@given(st.integers(0, 300), st.sampled_from(["clean", "ranks", "run together"]))
+def test_a_message_may_span_two_pieces(shift, form):
+    log, causes = LOGS[5]
+    assert causes_in(f"{'.' * (pasted._PIECE - shift)}\n{FORMS[form](log)}") == causes
+
+
+@given(st.binary() | st.text('{}"\\:cells[ \n,text').map(lambda text: b'{"cells"' + text.encode()))
+def test_anything_can_be_read(data):
+    assert [finding.cause for finding in explain(io.BytesIO(data)).findings] == ["unknown"]
+
+
+def test_the_signs_are_well_formed():
+    for sign in signs():
+        assert {*sign.causes, *filter(None, [sign.raised])} <= set(catalogue())
+        assert (sign.rank in RANKS, bool(sign.causes)) == (True, not sign.why)
+
+
+@pytest.mark.parametrize(
+    ("log", "implied"),
+    [
+        (f"libcublas.so.9.0: {NO_FILE}", "libcublas.so.9.0: this build needs CUDA 9.0; driver 384"),
+        ("dlerror: cudart64_110.dll not found", "cudart64_110.dll: this build needs CUDA 11;"),
+        (f"libcusolver.so.10: {NO_FILE}", "CUDA 10.1 to 11.0; of TensorFlow's wheels, 2.1 to 2.4"),
+        (f"libcudnn_ops_infer.so.8: {NO_FILE}", "_ops_infer.so.8: this build needs cuDNN 8"),
+        (
+            "Loaded runtime CuDNN library: 7103 (x) but source was compiled with 7005 (",
+            "cuDNN 7.1.3 was loaded, and the build needs 7.0.5",
+        ),
+        ("The NVIDIA driver on your system is too old (found version 11040).", "CUDA up to 11.4"),
+    ],
+)
+def test_what_the_versions_imply(log, implied):
+    assert implied in "\n".join(explain_text(log).findings[0].evidence)
+
+
+@pytest.mark.parametrize(
+    ("log", "status", "shown"),
+    [
+        (LOGS[0][0], 1, "cuda-version-mismatch (warning): Less likely"),
+        (LOGS[2][0], 0, "Harmless:\n  - "),
+        (f"{LOGS[2][0]}\nKeyError: 'label'", 3, "no known kind.\n  - KeyError: 'label'"),
+        ("", 3, "Nothing in the log"),
+    ],
+)
+def test_the_command(project, log, status, shown):
+    run = project.ask("explain", project.write(log, "job.log"))
+    assert (run.status, shown in run.output) == (status, True)
+
+
+def test_a_missing_file(project):
+    run = project.ask("explain", "job.log")
+    assert (run.status, "'job.log' cannot be read" in run.output) == (2, True)
+
+
+def test_what_the_real_tensorflow_prints_when_it_is_shown_no_gpu(project):
+    source = """
+        import tensorflow
+        tf = getattr(tensorflow.compat, "v1", tensorflow)
+        with tf.Graph().as_default(), tf.device("/gpu:0"):
+            tf.Session().run(tf.Variable(1.0).initializer)
+    """
+    project.env["CUDA_VISIBLE_DEVICES"] = "-1"
+    training = project.spawn([sys.executable, str(project.write(source, "train.py"))])
+    command = [sys.executable, "-m", "pytest_gpuenv", "explain", "--json", "-"]
+    report = json.loads(project.finish(project.spawn(command, stdin=training.stdout)).output)
+    assert "device-unavailable" in [finding["cause"] for finding in report["findings"]]
