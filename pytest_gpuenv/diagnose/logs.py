@@ -1,5 +1,6 @@
 """The causes that a log shows, in one pass and flat memory."""
 
+import array
 import io
 import itertools
 import re
@@ -10,7 +11,7 @@ from ..findings.finding import ERROR, WARNING, Finding, unknown
 from . import revealed
 from .pasted import pieces
 from .signs import RANKS, Sign, signs
-from .wording import Wording, positions, squeeze
+from .wording import Wording, positions, runs_on, squeeze
 
 # So much of each piece is searched again with the next, for a message that spans both.
 _OVERLAP = 4000
@@ -82,18 +83,20 @@ class _Search:
         return not hits or (bool(hits[0].values) and len(hits) < _MOST_QUOTED)
 
     def _look_for(self, wordings: Sequence[Wording]) -> None:
-        squeezed = squeeze(self._text)
+        text, squeezed = self._text, squeeze(self._text)
+        places: Sequence[int] = ()  # slow to work out, and seldom needed
         for wording in wordings:
             hits = self._hits[wording]
             for start, end, values in itertools.islice(wording.find(squeezed), _MOST_MATCHES):
                 if self._wants_more(wording) and all(hit.values != values for hit in hits):
-                    hits.append(Hit((self._pieces, start), _quote(self._text, start, end), values))
+                    places = places or array.array("l", positions(text))
+                    first, last = places[start], places[end - 1] + 1
+                    if not (wording.ends_a_name and runs_on(text, last)):
+                        hits.append(Hit((self._pieces, start), _quote(text, first, last), values))
 
 
-def _quote(text: str, start: int, end: int) -> str:
-    """The lines around a place in the squeezed text."""
-    places = list(itertools.islice(positions(text), start, end))
-    first, last = places[0], places[-1] + 1
+def _quote(text: str, first: int, last: int) -> str:
+    """The lines around a stretch of the text."""
     before = text[max(first - _QUOTED_AROUND, 0) : first]
     before = before.rpartition("\n")[2] if "\n" in before else "... " + before.partition(" ")[2]
     quote = " ".join((before + text[first:last] + text[last:].partition("\n")[0]).split())

@@ -11,7 +11,8 @@ _IGNORED = bytes([*range(33), 127]) + b"'\"`:_\\|>*"
 _LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 _GAP = ".{0,400}?"
 _CUDA_STEMS = (
-    "cu(?:dart|blas|dnn|fft|rand|solver|sparse|tensor|file)|nccl|nv(?:rtc|jitlink|toolsext)"
+    "cu(?:dart|blas|dnn|fft|rand|solver|sparse|tensor|file)|nv(?:rtc|jitlink|toolsext|shmem)"
+    "|nccl(?!-)"  # whose plugins, such as libnccl-net.so, are optional
 )
 #: What each `{name}` stands for, in squeezed text.
 _HOLES = {
@@ -19,7 +20,8 @@ _HOLES = {
     rf"|(?:{_CUDA_STEMS})[a-z-]{{0,30}}64\d{{1,5}}\.dll",
     "tag": r"[\w.-]{1,60}?",
     "number": r"\d{1,12}",
-    "end": r"(?![.]?(?:contrib|python|keras|compat|vision|audio|text|o|[.][a-z]))",
+    "tensor": r"[a-z]{3,8}\d{0,2}tensor",
+    "end": "",  # of a name, which only the text as it was can show: see `runs_on`
     **dict.fromkeys(
         ("cudnn", "built_cudnn", "driver_cuda", "driver", "capability"), r"\d[\d.]{0,11}"
     ),
@@ -27,6 +29,8 @@ _HOLES = {
 _PARTS = re.compile(rf"(\*|\$$|\{{(?:{'|'.join(_HOLES)})\}})")
 # After the end of a log, someone may still add a few words, which show no progress.
 _END = r"\D{0,200}$"
+_WRAP = r"(?:[ \u2502]{0,200}\n[ \u2502]{0,20})?"
+_MORE_OF_A_NAME = re.compile(rf"[a-z\d]|{_WRAP}\\?[._-]{_WRAP}[a-z]")
 
 
 def squeeze(text: str) -> str:
@@ -39,9 +43,15 @@ def positions(text: str) -> Iterator[int]:
     return (index for index, character in enumerate(text) if character in kept)
 
 
+def runs_on(text: str, index: int) -> bool:
+    """Whether a name goes on there, as "torch" does in "torchmetrics" and "torch_scatter"."""
+    return _MORE_OF_A_NAME.match(text, index) is not None
+
+
 class Wording:
     def __init__(self, template: str) -> None:
         self.at_end = template.endswith("$")
+        self.ends_a_name = template.endswith("{end}")
         self._parts = _PARTS.split(template)
         # Looking for this first is many times faster than any regular expression.
         self._anchor = max(map(squeeze, self._parts[::2]), key=len)
@@ -58,7 +68,7 @@ class Wording:
     def _expression(self) -> str:
         marks = {"*": _GAP, "$": f"(?={_END})"}
         for name, hole in _HOLES.items():
-            plain = name in ("tag", "number", "end")
+            plain = name in ("tag", "number", "tensor", "end")
             marks[f"{{{name}}}"] = f"(?:{hole})" if plain else f"(?P<{name}>{hole})"
         pairs = enumerate(self._parts)
         return "".join(marks[part] if i % 2 else re.escape(squeeze(part)) for i, part in pairs)

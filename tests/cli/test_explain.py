@@ -52,6 +52,48 @@ LOGS = [
         [],
     ),
 ]
+BACKEND = "backend '{}': module 'jaxlib.xla_extension' has no attribute 'GpuAllocatorConfig'"
+TYPES = "Input type (torch.cuda.FloatTensor) and weight type (torch.{}) should be the same"
+OLD_CARD = "Ignoring visible gpu device 1. The minimum required Cuda capability is 3.5."
+OLD_PTXAS = "ptxas fatal : Value 'sm_86' is not defined for option 'gpu-name'"
+NO_ROOM = "failed to allocate 4.00G from device: CUDA_ERROR_OUT_OF_MEMORY"
+CARD = "computeCapability: {}\nSuccessfully opened dynamic library cudart64_{}.dll"
+# Each sign, and what only looks like it.
+LOOKALIKES = [
+    (BACKEND.format("cuda"), ["cpu-only-build"]),
+    (BACKEND.format("rocm"), []),
+    (TYPES.format("FloatTensor"), ["device-mismatch"]),
+    (TYPES.format("cuda.HalfTensor"), []),
+    (f"ImportError: libnccl.so.2: {NO_FILE}", ["missing-cuda-library"]),
+    (f"NCCL INFO NET/Plugin: libnccl-net.so: {NO_FILE}", []),
+    ("No module named 'torch'\nOn a new machine", ["no-framework"]),
+    ("No module named 'torch_scatter'\nNo module named 'jaxtyping'", []),
+    ("No matching distribution found for tensorflow==1.15", ["unsupported-platform"]),
+    ("No matching distribution found for tensorflow-addons", []),
+    (OLD_CARD, ["unsupported-gpu-arch"]),
+    (f"{OLD_CARD}\nCreated TensorFlow device (/device:GPU:0", []),
+    (CARD.format("8.6", 101), ["unsupported-gpu-arch"]),
+    (CARD.format("8.6", 110), []),
+    (CARD.format("7.5", 101), []),
+    (OLD_PTXAS, ["unsupported-gpu-arch"]),
+    (f"{OLD_PTXAS}\nRelying on driver to perform ptx compilation.", []),
+    (NO_ROOM, ["out-of-memory"]),
+    (f"{NO_ROOM}\n9/9 - 3s 30ms/step - loss: 0.3", []),
+    (
+        '[WinError 126] Error loading "torch/lib/c10.dll" or one of its dependencies',
+        ["missing-cuda-library"],
+    ),
+    (
+        '[WinError 1455] Error loading "torch/lib/c10.dll" or one of its dependencies',
+        ["out-of-memory"],
+    ),
+    ("Could not run 'aten::add' with arguments from the 'CUDA' backend", ["no-gpu-kernel"]),
+    (
+        "Could not run 'torchvision::nms' with arguments from the 'CUDA' backend",
+        ["conflicting-packages"],
+    ),
+]
+LOGS += LOOKALIKES
 
 
 def each_line(template):
@@ -119,6 +161,25 @@ def test_a_message_may_span_two_pieces(shift, form):
 @given(st.binary() | st.text('{}"\\:cells[ \n,text').map(lambda text: b'{"cells"' + text.encode()))
 def test_anything_can_be_read(data):
     assert [finding.cause for finding in explain(io.BytesIO(data)).findings] == ["unknown"]
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        ("nvidia-container-cli: initialization error: driver rpc error: timed out", "no-driver"),
+        ("RuntimeError: CUDA error: unknown error", "driver-needs-reload"),
+        ("RuntimeError: CUDA error: out of memory\n9/9 - 30ms/step", "out-of-memory"),
+        ("cudaGetErrorName symbol not found", "missing-cuda-library"),
+        ("NameError: name 'gpu_ops' is not defined", "cpu-only-build"),
+        ("ValueError: libcublas.so.*[0-9] not found in the system path", "missing-cuda-library"),
+        ("CompileException: nvrtc: error: failed to load builtins", "missing-compiler-tools"),
+        ("ValueError: Invalid CUDA 'device=0' requested.", "device-unavailable"),
+        ("InvalidArgumentError: Restoring from checkpoint failed.", "checkpoint-mismatch"),
+        ("via c10d key-value store by key '0', got error: Socket Timeout", "collective-timeout"),
+    ],
+)
+def test_other_libraries_and_eras(log, cause):
+    assert causes_in(log) == [cause]
 
 
 def test_the_signs_are_well_formed():
