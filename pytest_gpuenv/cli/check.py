@@ -63,7 +63,7 @@ def _of_file(path: Path, setup: Setup) -> List[Answer]:
     frameworks, pins = read_requirements(path, setup)
     if not frameworks:
         raise ValueError(f"{str(path)!r} names none of tensorflow, torch and jax")
-    cudnn = next((pin for name, pin in pins.items() if name.startswith("nvidia-cudnn")), None)
+    cudnn = next((pin for name, pin in pins.items() if name.startswith("nvidia-cudnn-cu")), None)
     setup = setup._replace(cudnn=setup.cudnn or (cudnn and typed.cudnn(cudnn)))
     answers = [judge(wanted, setup, pins) for wanted in dict.fromkeys(frameworks)]
     twins = sorted({wanted.package for wanted in frameworks if wanted.framework == "tensorflow"})
@@ -110,6 +110,7 @@ def _verdict(answer: Answer) -> str:
     code = answer.combination.release.build.code
     if answer.verdict == "fails" or code is None:
         return answer.verdict
-    known_good = is_known_good(answer.evidence())
-    capabilities = describe_code(code._replace(ptx=()))
-    return f"{'known good' if known_good else 'expected to work'}, for capabilities {capabilities}"
+    verdict = "known good" if is_known_good(answer.evidence()) else "expected to work"
+    if answer.combination.setup.capability:  # whose rule lists them
+        return verdict
+    return f"{verdict}, for capabilities {describe_code(code._replace(ptx=()))}"

@@ -1,6 +1,6 @@
 """Judges a release together with a machine, and finds the nearest combinations that work."""
 
-from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence
+from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from . import rules
 from .facts import capability_of, reports, vendors
@@ -9,6 +9,7 @@ from .rules import Ruling
 from .versions import agree, minor, numbers, older
 
 _MOST_ALTERNATIVES = 3
+_ABOUT_THE_CARD = ("unsupported-gpu-arch", rules.SLOW_START)
 
 
 def is_known_good(evidence: Sequence[str]) -> bool:
@@ -39,11 +40,16 @@ class Combination(NamedTuple):
     def works(self) -> bool:
         return not any(ruling.fails for ruling in self.rulings())
 
+    @property
+    def is_flawed(self) -> bool:
+        """It fails, or is slow to start."""
+        return any(ruling.cause for ruling in self.rulings())
+
     def flaws(self) -> List[int]:
         """For sorting: failures, then anything less than perfect."""
         rulings = self.rulings()
-        same_cuda = agree(self.setup.cuda, self.release.build.cuda)
-        return [sum(r.fails for r in rulings), not same_cuda, sum(bool(r.cause) for r in rulings)]
+        unlike = sum(not agree(self.setup.cuda, self.release.build.cuda, n) for n in (1, 2))
+        return [sum(r.fails for r in rulings), unlike, sum(bool(r.cause) for r in rulings)]
 
     def filled_in(self) -> Setup:
         """With a recommendation for each open choice. That for the driver is a minimum."""
@@ -83,6 +89,7 @@ class Combination(NamedTuple):
             and agree(report["cudnn"], setup.cudnn)
             and report["system"] in ("", setup.system)
             and len(cards) <= 1
+            and (bool(setup.capability) or report["cause"] not in _ABOUT_THE_CARD)
             and bool(report["cuda"] or (setup.capability and report["gpu"]))
         )
 
@@ -132,8 +139,7 @@ def nearest(framework: str, version: Optional[str], setup: Setup) -> Optional[Co
     place = sum(older(version, each) for each in minors)
 
     def distance(option: Combination) -> List[int]:
-        slow = any(ruling.cause for ruling in option.rulings())
-        return [slow, abs(minors.index(minor(option.release.build.version)) - place)]
+        return [option.is_flawed, abs(minors.index(minor(option.release.build.version)) - place)]
 
     options = (Combination(each, setup) for each in known)
     return min((option for option in options if option.works), key=distance, default=None)
@@ -150,12 +156,13 @@ def alternatives(failing: Combination) -> List[Combination]:
         nearest(build.framework, build.version, each._replace(system=setup.system))
         for each in (setup, *looser)
     )
-    same = [each for each in same if not any(ruling.cause for ruling in each.rulings())]
-    found = [*same, *filter(None, others)]
-    first = {(each.release.build[:4], each.setup.system): each for each in reversed(found)}
-    return [each for each in found if any(each is kept for kept in first.values())][
-        :_MOST_ALTERNATIVES
-    ]
+    same = [each for each in same if not each.is_flawed]
+    found: Dict[Tuple[str, Optional[str], str], Combination] = {}
+    for each in (*same, *filter(None, others)):
+        other = each.release.build
+        if not (failing.works and each.is_flawed):  # A slow start may have no cure.
+            found.setdefault((minor(other.version), other.cuda, each.setup.system), each)
+    return list(found.values())[:_MOST_ALTERNATIVES]
 
 
 def _mended(failing: Combination) -> List[Setup]:

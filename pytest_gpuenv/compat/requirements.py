@@ -3,7 +3,7 @@
 import codecs
 import re
 from pathlib import Path
-from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence
+from typing import Dict, Iterator, List, NamedTuple, Sequence
 
 from packaging.markers import InvalidMarker, Marker
 
@@ -15,7 +15,8 @@ _LARGEST = 10 * 1024**2
 _FRAMEWORK = re.compile(r"(tensorflow([-_][gc]pu)?|torch|jax)\s*($|[\[<>=~!(])", re.IGNORECASE)
 _PIN = re.compile(r"([\w.-]+)\s*===?\s*(\d[\w.]*)")
 _INCLUDE = re.compile(r"(?:-r|-c|--requirement|--constraint)[ =]*(.+)")
-_TORCH_INDEX = re.compile(r"-.*download\.pytorch\.org/whl/(cpu|cu\d+)")
+_TORCH_INDEX = re.compile(r"-.*download\.pytorch\.org/whl/(?:\w+/)?(cpu|rocm|xpu|cu\d+)")
+_JAX_CUDA = re.compile(r"jax.*cuda", re.IGNORECASE)
 _PLATFORMS = {"linux": "linux", "windows": "win32", "darwin": "darwin"}
 
 
@@ -29,22 +30,23 @@ def read_requirements(path: Path, setup: Setup) -> Requirements:
     lines = [line for line in _lines(path, []) if _applies(line.partition(";")[2], setup)]
     lines = [re.sub(r"[()]|\s--.*", "", line.partition(";")[0]).strip() for line in lines]
     frameworks = [typed.framework(line) for line in lines if _FRAMEWORK.match(line)]
-    index = next((m.group(1) for m in map(_TORCH_INDEX.match, lines) if m), None)
     pins = (match.groups() for match in map(_PIN.match, lines) if match)
     return Requirements(
-        [_from_index(wanted, index) for wanted in frameworks],
+        [_as_installed(wanted, lines, setup.system) for wanted in frameworks],
         {re.sub(r"[-_.]+", "-", name).lower(): version for name, version in pins},
     )
 
 
-def _from_index(wanted: typed.Wanted, index: Optional[str]) -> typed.Wanted:
-    if wanted.package != "torch" or wanted.cuda or not index:
+def _as_installed(wanted: typed.Wanted, lines: Sequence[str], system: str) -> typed.Wanted:
+    """Other lines of the file decide which build pip takes."""
+    if wanted.framework == "jax" and not any(map(_JAX_CUDA.match, lines)):
+        return wanted._replace(package="jax-cpu")
+    if wanted.package != "torch" or wanted.cuda:
         return wanted
-    return (
-        wanted._replace(package="torch-cpu")
-        if index == "cpu"
-        else wanted._replace(cuda=typed.cuda(index))
-    )
+    index = next((m.group(1) for m in map(_TORCH_INDEX.match, lines) if m), "")
+    if index.startswith("cu"):
+        return wanted._replace(cuda=typed.cuda(index))
+    return wanted._replace(package="torch-cpu") if index or system == "windows" else wanted
 
 
 def _lines(path: Path, including: Sequence[Path]) -> Iterator[str]:

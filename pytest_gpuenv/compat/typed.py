@@ -54,7 +54,8 @@ def framework(text: str) -> Wanted:
     package, extra, rest = match.groups()
     versions, _, local = rest.partition("+")
     build = re.search(r"cu(?:da)?(\d{2,3})", local or extra or "")
-    package = f"{name}-cpu" if local == "cpu" else package.replace("_", "-")
+    without_cuda = re.match("cpu|rocm|xpu|tpu", local or extra or "")
+    package = f"{name}-cpu" if without_cuda else package.replace("_", "-")
     return Wanted(name, package, _versions(versions.strip()), build and cuda(build.group(1)))
 
 
@@ -96,10 +97,11 @@ def python(text: str) -> str:
 
 def capability(text: str) -> str:
     """Such as 6.1, sm_61 or GTX 1060."""
-    given = re.fullmatch(r"(?:sm|compute|cc)?[_ -]?(\d{1,2})\.?(\d)[af]?", text.strip().lower())
+    name = re.sub(r"^\d+ ?x", "", text.strip(" ()").lower())  # as in 8xA100
+    given = re.fullmatch(r"(?:sm|compute|cc)?[_ -]?(\d{1,2})(?:\.|, ?)?(\d)[af]?", name)
     number = given and ".".join(given.groups())
-    found = number if number in vendors()["capabilities"]["cuda"] else capability_of(text)
-    if not found:
+    found = number if number in vendors()["capabilities"]["cuda"] else capability_of(name)
+    if not found or re.search(r"\b(amd|radeon|rx|intel|arc)(?![a-z])", name):
         raise ValueError(
             f"{text!r} is no known NVIDIA card; give its compute capability, such as 6.1"
         )

@@ -38,7 +38,7 @@ def judge(wanted: Wanted, setup: Setup, pins: Optional[Dict[str, str]] = None) -
     if not candidates:
         return Answer([_no_data(wanted)])
     combination = best(candidates, setup)
-    others = alternatives(combination) if any(r.cause for r in combination.rulings()) else []
+    others = alternatives(combination) if combination.is_flawed else []
     fix = f"Use {describe(others[0])}." if others else ""
     findings = [
         finding_of(ruling, _message(combination, ruling), fix)
@@ -84,28 +84,36 @@ def to_json(combination: Combination) -> Dict[str, Any]:
 
 def _candidates(wanted: Wanted) -> List[Release]:
     known = [each for each in releases(wanted.framework) if wanted.allows(str(each.build.version))]
-    if wanted.framework != "tensorflow" and wanted.versions[:1].isdigit():  # known by minor release
-        known = [
-            each
-            for each in releases(wanted.framework)
-            if agree(wanted.versions, each.build.version)
-        ]
-        exact = len(wanted.versions.split(".")) > 2
-        known = [
-            e._replace(build=e.build._replace(version=wanted.versions)) if exact else e
-            for e in known
-        ]
+    names_a_patch = wanted.versions[:1].isdigit() and wanted.versions.count(".") > 1
+    if names_a_patch and wanted.framework != "tensorflow":
+        known = [_with(each, version=wanted.versions) for each in known or _same_minor(wanted)]
     named = [each for each in known if agree(wanted.cuda, each.build.cuda)]
     if named or wanted.framework != "torch":
         return named
-    code = toolkit_code(wanted.cuda)  # a build that the vendor's table leaves out
-    return [e._replace(build=e.build._replace(cuda=wanted.cuda, code=code)) for e in known[-1:]]
+    # The vendor's table leaves some builds out, but none for a later CUDA than those it has.
+    known = [each for each in known if older(wanted.cuda, each.build.cuda)]
+    return [_with(each, cuda=wanted.cuda, code=toolkit_code(wanted.cuda)) for each in known[-1:]]
+
+
+def _same_minor(wanted: Wanted) -> List[Release]:
+    """A patch release without data is taken to be like the others, unless it predates them all."""
+    known = releases(wanted.framework)
+    if older(wanted.versions, known[-1].build.version):
+        return []
+    return [each for each in known if agree(wanted.versions, each.build.version)]
+
+
+def _with(release: Release, **facts: Any) -> Release:
+    return release._replace(build=release.build._replace(**facts))
 
 
 def _no_data(wanted: Wanted) -> Finding:
     newest, *_, oldest = (each.build.version for each in releases(wanted.framework))
     evidence = [f"the data covers the published releases from {oldest} to {newest}"]
-    message = f"There is no data on {wanted.framework} {wanted.versions}."
+    named = filter(
+        None, [wanted.framework, wanted.versions, wanted.cuda and f"for CUDA {wanted.cuda}"]
+    )
+    message = f"There is no data on {' '.join(named)}."
     return unknown(message, evidence, "Install it, and run `gpuenv doctor`, which reads its files.")
 
 
@@ -133,9 +141,12 @@ def _of_packages(
         and older(build.version, "2.1")
         and minor(build.version) != "1.15"
     )
+    fix = f"Ask for `{' '.join(release.pip_arguments())}` instead."
     if wanted.package.endswith("cpu") or (plain_is_cpu and pins is not None):
-        fix = f"Ask for {release.pip_arguments()[0]} instead."
         yield Finding("cpu-only-build", f"That package of {build.title} has no CUDA.", fix=fix)
+    if wanted.package == "tensorflow-gpu" and not older(build.version, "2.12") and pins is not None:
+        message = "From 2.12, tensorflow-gpu is an empty package that fails to install."
+        yield Finding("conflicting-packages", message, fix=fix)
     for name, needed in build.needs:
         pinned = (pins or {}).get(name)
         if pinned and not allows(needed, pinned):

@@ -55,6 +55,10 @@ def test_the_combination_that_a_user_found_by_trial_and_error(check):
         ("tf 2.11 --os windows", ["unsupported-platform"]),
         ("tf 2.11 --os WSL2", []),
         ("tensorflow-cpu==2.11", ["cpu-only-build"]),
+        ("torch==2.1.0+rocm5.6", ["cpu-only-build"]),
+        ("'jax[cpu]'", ["cpu-only-build"]),
+        ("jax 0.4.31 --python 3.13", ["unsupported-platform"]),
+        ("jax 0.4.35 --python 3.13", []),
         ("'tensorflow>=2.4,<2.8' --cuda 11.0", []),
         ("torch 2.5.1 --cuda 12.2 --gpu A100", []),
         ("torch==2.8.0+cu128 --gpu '1080 Ti'", ["unsupported-gpu-arch"]),
@@ -83,8 +87,26 @@ def test_a_slow_start_is_a_warning(check):
     assert report["alternatives"][0]["version"].startswith("2.16")
 
 
-def test_a_release_without_data(check):
-    report = check("tensorflow 0.12")
+def test_a_slow_start_is_not_recommended_in_its_own_place(check):
+    assert check("tf 2.19 --gpu 5090")["alternatives"] == []
+
+
+def test_one_patch_of_a_release_is_recommended(check):
+    others = check("tf 2.15.0 --python 3.12")["alternatives"]
+    assert [release(other["version"]) for other in others] == [(2, 15), (2, 16)]
+
+
+def test_a_report_about_a_card_needs_that_card(check):
+    assert check("tf 2.3 --cuda 10.1")["findings"] == []
+
+
+def test_the_build_of_torch_is_of_the_given_major_cuda(check):
+    assert check("torch 2.1 --cuda 12.4")["combinations"][0]["cuda"] == "12.1"
+
+
+@pytest.mark.parametrize("line", ["tensorflow 0.12", "jax 0.4.13", "torch==2.5.1+cu128"])
+def test_a_release_without_data(check, line):
+    report = check(line)
     assert (report["status"], report["combinations"][0]["verdict"]) == (3, "unknown")
 
 
@@ -121,7 +143,7 @@ def test_the_data_has_every_release_from_the_first():
         (typed.capability, "5.0", ["GeForce 940MX", "GTX 750 Ti", "GTX 960M"]),
         (typed.capability, "7.0", ["Tesla V100-SXM2-16GB", "TITAN V"]),
         (typed.capability, "7.5", ["T4", "RTX 2080 Ti", "Quadro RTX 4000", "GTX 1650", "T1000"]),
-        (typed.capability, "8.0", ["NVIDIA A100-SXM4-40GB", "A100 80GB PCIe"]),
+        (typed.capability, "8.0", ["NVIDIA A100-SXM4-40GB", "A100 80GB PCIe", "8xA100", "(8, 0)"]),
         (typed.capability, "8.6", ["RTX 3050 Ti Laptop", "RTX A4000", "A10G"]),
         (typed.capability, "8.9", ["RTX 4090", "L40S", "RTX 6000 Ada Generation"]),
         (typed.capability, "9.0", ["NVIDIA H100 80GB HBM3", "sm_90a"]),
@@ -156,6 +178,11 @@ def test_anything_else_is_refused_cleanly(text, name):
         ("tensorflow==2.10.1\nnumpy==2.0.0", ["numpy-abi-mismatch"]),
         ("tensorflow==2.18.0\nnvidia-cudnn-cu12==9.1.0.70", ["cudnn-version-mismatch"]),
         ("tensorflow-cpu; sys_platform == 'win32'\ntensorflow; sys_platform == 'linux'", []),
+        ("nvidia-cudnn-frontend==1.5.0\ntensorflow==2.18.0", []),
+        ("tensorflow-gpu", ["conflicting-packages"]),
+        ("jax==0.4.31\njaxlib==0.4.31", ["cpu-only-build"]),
+        ("jax==0.4.31\njax-cuda12-plugin==0.4.31", []),
+        ("jax[cuda]", []),
         ("-i https://download.pytorch.org/whl/cpu\ntorch==2.5.1", ["cpu-only-build"]),
     ],
 )
@@ -163,6 +190,15 @@ def test_a_requirements_file(check, tmp_path, text, causes, encoding):
     (tmp_path / "base.txt").write_text("tensorflow==1.15.5\n-r requirements.txt")
     (tmp_path / "requirements.txt").write_bytes(text.replace("\n", "\r\n").encode(encoding))
     assert check(f"-r {tmp_path}/requirements.txt")["causes"] == causes
+
+
+@pytest.mark.parametrize(
+    ("index", "causes"),
+    [("", ["cpu-only-build"]), ("--extra-index-url https://download.pytorch.org/whl/cu124", [])],
+)
+def test_torch_from_pypi_has_no_cuda_on_windows(check, tmp_path, index, causes):
+    (tmp_path / "requirements.txt").write_text(f"{index}\ntorch==2.5.1")
+    assert check(f"-r {tmp_path}/requirements.txt --os windows")["causes"] == causes
 
 
 @pytest.mark.parametrize(
@@ -174,6 +210,7 @@ def test_a_requirements_file(check, tmp_path, text, causes, encoding):
         ("tf --cuda nine", "no version"),
         ("tf --driver 12.2", "no version of the driver"),
         ("tf --gpu 'Radeon RX 6800'", "no known NVIDIA card"),
+        ("tf --gpu 'Intel Arc A770'", "no known NVIDIA card"),
         ("-r /no/such/file", "cannot be read"),
         ("-r /dev/null", "names none of"),
         ("-r /dev/zero", "larger than 10 MiB"),
