@@ -3,7 +3,7 @@
 import re
 from typing import Optional, Pattern
 
-from ..findings.frames import Stack, is_user_file, source_of
+from ..findings.frames import Frame, Stack, is_user_file, source_of
 from .loops import fetches_a_batch, in_training_loop
 
 # Each pattern is matched against "file:function".
@@ -63,9 +63,8 @@ def is_being_fed(stack: Stack) -> bool:
 def queue_awaited(stack: Stack) -> Optional[str]:
     """The name that the code gives to the Python queue that it waits on; empty if it gives none."""
     index = _innermost(_QUEUE, stack)
-    if index is None:  # A SimpleQueue is native, and has no frame.
-        named = re.search(r"([\w.]+)\.get\(\)", source_of(stack[-1])) if stack else None
-        return named.group(1) if named else None
+    if index is None:
+        return _queue_in_source(stack[-1]) if stack else None
     caller = [frame for frame in stack[:index] if "pytest_gpuenv" not in frame.file][-1:]
     named = re.search(r"([\w.]+)\.get\b", source_of(caller[0])) if caller else None
     return named.group(1) if named and is_user_file(caller[0].file) else ""
@@ -119,6 +118,16 @@ def compiles(stack: Stack) -> bool:
 def without_parents_frames(stack: Stack) -> Stack:
     """A forked child's stack starts with a copy of its parent's."""
     return stack[_innermost(_STARTS_A_CHILD, stack) or 0 :]
+
+
+def _queue_in_source(frame: Frame) -> Optional[str]:
+    """A SimpleQueue is native, and has no frame. Other code sleeps while its queue is empty."""
+    line = source_of(frame)
+    named = re.search(r"([\w.]+)\.get\(\)", line)
+    if not named and "sleep(" in line:
+        lines = " ".join(source_of(frame._replace(line=frame.line - up)) for up in range(3))
+        named = re.search(r"([\w.]+)\.(?:empty|get_nowait)\(\)", lines)
+    return named.group(1) if named else None
 
 
 def _library_work(pattern: Pattern[str], stack: Stack) -> bool:

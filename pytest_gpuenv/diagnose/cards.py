@@ -1,5 +1,6 @@
 """Whether a build suits the machine's driver and cards."""
 
+import functools
 from typing import Callable, List, Optional, Sequence
 
 from ..compat import rules
@@ -44,8 +45,8 @@ class CardCheck:
 
     def _cudnn(self, library: Library) -> Optional[Link]:
         code = cudnn_code(library.path) if library.path and self._cards else None
-        fix = f"Install a cuDNN that supports this card, from {self._build.cudnn} on."
-        return code and self._code("cuDNN's code", f"cuDNN {library.version}", code, lambda: fix)
+        fix = functools.partial(self._fixes.own_cudnn, self._build, library)
+        return code and self._code("cuDNN's code", f"cuDNN {library.version}", code, fix)
 
     def _code(self, name: str, owner: str, code: Optional[GpuCode], fix: Callable[[], str]) -> Link:
         if code is None:

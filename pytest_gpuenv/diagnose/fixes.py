@@ -6,9 +6,10 @@ from typing import List, Optional, Sequence
 
 from ..compat.combinations import Setup, nearest
 from ..compat.releases import tensorflow_package
-from ..compat.versions import minor, numbers, older
+from ..compat.versions import agree, minor, numbers, older
 from ..stack.build import Build
 from ..stack.environment import Environment, conda_tool
+from ..stack.libraries import Library
 from ..stack.machine import Machine
 
 # conda-forge's first with a cuDNN that TensorFlow can use, and the first that pip can bring.
@@ -82,12 +83,23 @@ class Fixes:
             )
         return self.other_release(build)
 
+    def own_cudnn(self, build: Build, loaded: Library) -> str:
+        """For a later cuDNN that has dropped a card."""
+        if not older(build.cudnn, minor(loaded.version)):
+            return self.other_release(build)
+        if os.path.dirname(loaded.path or "") not in self._env.wheel_folders("lib"):
+            return f"Go back to cuDNN {minor(build.cudnn)}, which {build.title} was built with."
+        package = f"nvidia-cudnn-cu{numbers(build.cuda)[0]}=={minor(build.cudnn)}.*"
+        return run(self._env.pip("install", package))
+
     def same_build(self, build: Build) -> str:
         owners, version = self._owners(build), (build.version or "").partition("+")[0]
         return self.reinstall(owners, f"{owners[0]}=={version}" if version else owners[0])
 
     def other_release(self, build: Build) -> str:
         """The nearest that suits this card, driver and Python; nothing if none is known."""
+        if build.framework == "cupy" and not agree(build.cuda, str(self.cuda_major())):
+            return self.reinstall(self._owners(build), f"cupy-cuda{self.cuda_major()}x")
         gpu = next(iter(self._machine.gpus), None)
         env = self._env
         setup = Setup(

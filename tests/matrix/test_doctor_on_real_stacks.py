@@ -99,6 +99,13 @@ def test_the_newest_behind_a_broken_copy(examine, project, tmp_path):
     assert (run.causes, listed) == ([], True)
 
 
+def test_the_newest_cudnn_has_dropped_pascal(examine, project):
+    project.env["STAND_IN_CAPABILITY"] = "61"
+    run, _ = examine(NEWEST)
+    assert run.causes == ["unsupported-gpu-arch"]
+    assert "install 'nvidia-cudnn-cu12==9.10.*'" in run.finding()["fix"]
+
+
 # TensorFlow's loader accepts the next four, and training would then fail.
 
 
@@ -133,7 +140,9 @@ def test_real_cuda_builds_of_pytorch_jax_and_cupy(project, stand_in_gpus, tmp_pa
     packages = "torch==2.14.1", "jax[cuda13]", "cupy-cuda13x"
     subprocess.run([uv.find_uv_bin(), "pip", "install", "--python", python, *packages], check=True)
     stand_in_gpus(1)
-    assert project.ask("doctor", "--python", python).causes == ["driver-too-old"] * 3
+    run = project.ask("doctor", "--python", python)
+    assert run.causes == ["driver-too-old"] * 3
+    assert all(name in run.output for name in ("whl/cu126", "jax[cuda12]", "cupy-cuda12x"))
 
     project.env.update(STAND_IN_DRIVER="580.65", STAND_IN_CUDA="13000")
     run = project.ask("doctor", "--python", python)

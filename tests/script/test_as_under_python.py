@@ -50,10 +50,6 @@ def test_its_own_failure_is_a_failure(toy_project, ending):
 
 
 @pytest.mark.parametrize("options", [[], ["--steps=1"]])
-def test_a_syntax_error_has_its_line(project):
-    assert project.script("pass\nif True pass").verdict == ("exception", "if True pass")
-
-
 def test_an_exit_that_it_catches_is_none(toy_project, options):
     source = """
         import contextlib, pickle, sys, toy
@@ -66,6 +62,10 @@ def test_an_exit_that_it_catches_is_none(toy_project, options):
     """
     run = toy_project.script(source, *options)
     assert (run.status, run.report["findings"]) == (0, [])
+
+
+def test_a_syntax_error_has_its_line(project):
+    assert project.script("pass\nif True pass").verdict == ("exception", "if True pass")
 
 
 def on_terminal(project, source, *options):

@@ -54,6 +54,17 @@ STALLS = {
         f"feeder = {THREAD.format('sleep')}; train_on(queue.Queue())",
         ("input-starved", "waits", r"thread feeder, made at train.py:\d+, was never started"),
     ),
+    "polled queue": (
+        """
+        batches = queue.Queue()
+        while True:
+            if batches.empty():
+                time.sleep(0.1)  # polls
+                continue
+            train_step(batches.get())
+        """,
+        ("input-starved", "polls", "`batches` is empty"),
+    ),
     "no feeder": ("train_on(queue.Queue())", ("input-starved", "waits", "no thread or process")),
     "spinning feeder process": (
         FED_BY_PROCESS.format("lambda: spin(999)"),

@@ -1,5 +1,6 @@
 """Names that differ between TensorFlow's releases."""
 
+import functools
 import re
 
 import tensorflow as tf
@@ -11,6 +12,7 @@ RELEASE = release(tf.__version__)
 v1 = getattr(tf.compat, "v1", tf)
 
 
+@functools.lru_cache(maxsize=None)
 def short_device(name: str) -> str:
     """From "/job:localhost/replica:0/task:0/device:XLA_GPU:0" to "gpu:0"."""
     match = re.search(r"([a-z]+):(\d+)$", name.lower())

@@ -1,6 +1,7 @@
 """Counts the heavy operations in the graphs that TensorFlow placed on devices."""
 
 import collections
+import functools
 import re
 from typing import Any, Counter, Dict, Iterable, Iterator, Optional, Tuple
 
@@ -14,6 +15,7 @@ _CLUSTERS = ("_XlaCompile", "XlaLaunch", "_XlaLaunch")
 Census = Counter[Tuple[str, str]]
 
 
+@functools.lru_cache(maxsize=None)
 def heavy_name(operation_type: str) -> Optional[str]:
     if _HEAVY.search(operation_type) and not operation_type.endswith(("Size", "Params")):
         return _OPTIMIZER_PREFIX.sub("", operation_type)
