@@ -29,6 +29,7 @@ def project(tmp_path):
     for process in project.processes():
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
+    shutil.rmtree(str(project.temp), ignore_errors=True)
 
 
 @pytest.fixture

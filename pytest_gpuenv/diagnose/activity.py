@@ -107,6 +107,10 @@ def in_collective(stack: Stack) -> bool:
     return len(calls) == 1 and ".wait()" in source_of(calls[0])  # on an asynchronous one
 
 
+def in_backward(stack: Stack) -> bool:
+    return _innermost(_HIDDEN_COLLECTIVE, stack) is not None
+
+
 def imports_a_library(stack: Stack) -> bool:
     return _library_work(_IMPORT, stack)
 

@@ -5,7 +5,7 @@ import functools
 import linecache
 import os
 import re
-from typing import Callable, FrozenSet, Iterable, Set
+from typing import Callable, FrozenSet, Iterable, List, Set
 
 from ..findings.frames import PROJECT, Stack, is_user_file
 
@@ -15,6 +15,12 @@ _Choice = Callable[[ast.AST], Iterable[int]]
 
 def in_training_loop(stack: Stack) -> bool:
     return _at(_all_lines, stack)
+
+
+def training_depth(stack: Stack) -> int:
+    """How many training loops it is in: two within an epoch's batches, one between epochs."""
+    own = [frame for frame in stack if is_user_file(frame.file)]
+    return sum(f.line in _all_lines(loop) for f in own for loop in _training_loops(f.file))
 
 
 def fetches_a_batch(stack: Stack) -> bool:
@@ -28,13 +34,17 @@ def _at(choose: _Choice, stack: Stack) -> bool:
 
 @functools.lru_cache(maxsize=None)
 def _in_training_loops(file: str, choose: _Choice) -> FrozenSet[int]:
+    return frozenset(line for loop in _training_loops(file) for line in choose(loop))
+
+
+@functools.lru_cache(maxsize=None)
+def _training_loops(file: str) -> List[ast.AST]:
     try:
         module = ast.parse("".join(linecache.getlines(os.path.join(PROJECT, file))))
     except (SyntaxError, ValueError, RecursionError):
-        return frozenset()
+        return []
     loops = [node for node in ast.walk(module) if isinstance(node, (ast.For, ast.While))]
-    training = [loop for loop in loops if any(_TRAINS.search(_called(n)) for n in ast.walk(loop))]
-    return frozenset(line for loop in training for line in choose(loop))
+    return [loop for loop in loops if any(_TRAINS.search(_called(n)) for n in ast.walk(loop))]
 
 
 def _all_lines(node: ast.AST) -> range:

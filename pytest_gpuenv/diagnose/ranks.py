@@ -4,7 +4,8 @@ from typing import List, Optional, Sequence, Tuple
 
 from ..findings.finding import Finding, counted
 from ..findings.frames import Stack, describe_own, user_location
-from .activity import in_collective
+from .activity import in_backward, in_collective
+from .loops import training_depth
 from .snapshot import Process
 
 _MOST_RANKS = 8
@@ -24,8 +25,11 @@ def absentees(ranks: Sequence[Process]) -> List[Process]:
     if absent:
         return absent
     # Each waits in a collective. Whoever skipped one has got further through the program.
-    least = min(map(_distance, ranks))
-    return _behind(ranks) or [rank for rank in ranks if _distance(rank) > least]
+    counted_to_the_end = not any(map(_died_of_a_signal, ranks))
+    trained = any(rank.steps for rank in ranks)
+    distances = [(rank.steps * counted_to_the_end, *_place(rank, trained)) for rank in ranks]
+    further = [rank for rank, distance in zip(ranks, distances) if distance > min(distances)]
+    return (_behind(ranks) if counted_to_the_end else []) or further
 
 
 def collective_finding(ranks: Sequence[Process]) -> Optional[Finding]:
@@ -63,8 +67,17 @@ def _behind(ranks: Sequence[Process]) -> List[Process]:
     return [rank for rank, count in zip(ranks, known) if count < max(known)]
 
 
-def _distance(rank: Process) -> Tuple[int, List[int]]:
-    return rank.steps, [frame.line for frame in _stack(rank) if user_location([frame])]
+def _died_of_a_signal(rank: Process) -> bool:
+    """Then its counts are those of its last heartbeat."""
+    return rank.failure is not None and rank.failure.finding.cause == "crashed"
+
+
+def _place(rank: Process, trained: bool) -> Tuple[int, bool, List[int]]:
+    """How far it has got since its last step. Backward follows all else in the same loop."""
+    stack = _stack(rank)
+    depth = training_depth(stack)
+    lines = [frame.line for frame in stack if user_location([frame])]
+    return -depth if trained else depth, in_backward(stack), lines
 
 
 def _names(ranks: Sequence[Process]) -> str:

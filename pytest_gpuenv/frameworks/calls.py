@@ -89,8 +89,13 @@ def watch_for_clues(recorder: Recorder) -> None:
         recorder.clues.pop("looped_input", None)
         return result
 
+    def die(original: _Call, *args: Any) -> None:
+        recorder.publish()  # A launcher kills the other ranks as soon as one has failed.
+        original(*args)
+
     def join_group(original: _Call, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
+        recorder.wrap(sys, "excepthook", die)
         _note_rank(recorder, lambda: kwargs.get("rank", os.environ.get("RANK")))
         result = original(*args, **kwargs)
         _note_rank(recorder, sys.modules[_DISTRIBUTED].get_rank)

@@ -45,7 +45,6 @@ HEAD = """
     ],
 )
 def test_it_is_watched(toy_project, start):
-    del toy_project.env["TMPDIR"]  # It can be too long for the fork server's socket.
     healthy = toy_project.script(HEAD + start.format(0.1))
     assert (healthy.status, healthy.report["steps"], healthy.report["findings"]) == (0, 4, [])
     frozen = toy_project.script(HEAD + start.format(0))

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 import uuid
@@ -66,10 +67,10 @@ class Run:
 
 class Project:
     def __init__(self, base):
-        self.folder, self.temp = base / "project", base / "temp"
+        self.folder = base / "project"
+        self.temp = Path(tempfile.mkdtemp())  # Below `base`, a socket's path would be too long.
         self.python = sys.executable
         self.folder.mkdir()
-        self.temp.mkdir()
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "COV_"))}
         self.env = {
             **inherited,

@@ -1,0 +1,43 @@
+"""Who is to blame when every rank waits, each in another collective."""
+
+import pytest
+
+from pytest_gpuenv.diagnose.ranks import absentees
+from pytest_gpuenv.diagnose.snapshot import Process, Thread
+from pytest_gpuenv.findings.frames import Frame
+
+SCRIPT = """dist.barrier()
+for epoch in epochs:
+    for batch in batches:
+        loss.backward()
+        optimizer.step()
+        dist.all_reduce(loss)
+    dist.all_reduce(accuracy)
+dist.barrier()
+"""
+START, BACKWARD, AFTER_STEP, AFTER_EPOCH, END = 1, 4, 6, 7, 8
+
+
+@pytest.mark.parametrize(
+    ("steps", "waiting", "ahead"),
+    [
+        (0, START, BACKWARD),
+        (3, AFTER_STEP, BACKWARD),
+        (3, AFTER_STEP, AFTER_EPOCH),
+        (3, BACKWARD, AFTER_EPOCH),
+        (3, AFTER_EPOCH, END),
+    ],
+)
+def test_the_one_that_has_got_further_skipped_one(tmp_path, steps, waiting, ahead):
+    (tmp_path / "train.py").write_text(SCRIPT)
+
+    def rank(number, line):
+        call = Frame("/site-packages/torch/distributed/distributed_c10d.py", 1, "all_reduce")
+        inner = call._replace(file="/graph.py", function="_engine_run_backward")
+        stack = [
+            Frame(str(tmp_path / "train.py"), line, "main"),
+            inner if line == BACKWARD else call,
+        ]
+        return Process(number, 0, [Thread("main thread", stack)], steps, number)
+
+    assert [each.rank for each in absentees([rank(0, waiting), rank(1, ahead)])] == [1]
