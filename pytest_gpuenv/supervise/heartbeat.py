@@ -6,6 +6,7 @@ Files need no connection, so any descendant can join, and the last status outlas
 import _thread
 import contextlib
 import faulthandler
+import signal
 import sys
 import threading
 from json import dumps  # bound early, like the others, because tests mock them
@@ -20,6 +21,7 @@ from . import stacks
 BEAT_SECONDS = 0.25
 STATUS, STACKS = ".status", ".stacks"
 _DEEPEST = 200
+_OWN_FAULTS = {signal.SIGSEGV, signal.SIGFPE, signal.SIGILL}
 _open = open
 
 
@@ -63,6 +65,8 @@ class Heartbeat:
             replace(self._stem, self._stem + STATUS)
 
     def _keep_beating(self) -> None:
+        if hasattr(signal, "pthread_sigmask"):  # One that landed here would not wake the script.
+            signal.pthread_sigmask(signal.SIG_BLOCK, set(signal.Signals) - _OWN_FAULTS)
         while True:
             sleep(BEAT_SECONDS)
             self.beat()

@@ -145,6 +145,17 @@ def test_a_schedulers_signal_lets_it_save(project, waiting, number):
     assert (run.status, run.output.splitlines()[0]) == (0, "saved")
 
 
+def test_no_thread_of_ours_takes_its_signals(project):
+    source = """
+        import os, signal, time
+        time.sleep(1)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        os.kill(os.getpid(), signal.SIGTERM)
+        assert signal.sigwait([signal.SIGTERM]) == signal.SIGTERM
+    """
+    assert project.script(source, "--min-steps=0").status == 0
+
+
 def test_ctrl_z_suspends_it(project, waiting):
     (script,) = [p for p in project.processes() if p.cmdline()[1:] == ["train.py"]]
     waiting.send_signal(signal.SIGTSTP)
