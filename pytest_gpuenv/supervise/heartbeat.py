@@ -26,7 +26,7 @@ _open = open
 
 
 class Heartbeat:
-    """`status()` has at least "progress", a number that rises, and "trainer", a thread's id."""
+    """`status()` has at least "progress", which rises, "trainer", a thread's id, and "rank"."""
 
     def __init__(self, folder: Path, status: Callable[[], Dict[str, Any]]) -> None:
         self.pid = getpid()
@@ -58,6 +58,8 @@ class Heartbeat:
             status = self._status()
             idle, self._progress = status["progress"] == self._progress, status["progress"]
             self._beats += 1
+            if status["rank"] is not None and stacks.DUMP_SIGNAL:  # Its launcher may end it.
+                faulthandler.register(signal.SIGTERM, self._stacks, all_threads=False, chain=True)
             threads = self._threads(status["trainer"]) if idle and not status["ended"] else []
             text = dumps(dict(status, parent=self._parent, beats=self._beats, threads=threads))
             with _open(self._stem, "w", encoding="ascii") as file:

@@ -102,6 +102,8 @@ class Member:
             finding = death_finding(f"was killed by {signal_name}", stack)
             died_at = self._stacks_file.stat().st_mtime
             self.death = Failure(finding, stack, died_at, trained=self.as_process().trains)
+        elif dumps and self.status.get("rank") is not None and not self.status["ended"]:
+            self.status["threads"] = [["main thread", stacks.parse_dump(dumps), self.pid]]
 
 
 class Members:
