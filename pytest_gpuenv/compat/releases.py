@@ -21,7 +21,7 @@ class Release(NamedTuple):
     @property
     def brings_cuda(self) -> bool:
         """Whether pip can install its CUDA libraries."""
-        return self.build.framework != "tensorflow" or not older(self.build.version, "2.14")
+        return self.build.framework != "tensorflow" or has_cuda_extra(self.build.version)
 
     def pip_arguments(self, with_cuda: bool = True) -> List[str]:
         framework, version, cuda = self.build.framework, self.build.version, minor(self.build.cuda)
@@ -36,11 +36,16 @@ class Release(NamedTuple):
         return [f"{tensorflow_package(version, with_cuda)}=={version}", *pins]
 
 
+def has_cuda_extra(version: Optional[str]) -> bool:
+    """Whether that TensorFlow can be installed as `tensorflow[and-cuda]`."""
+    return not older(version, "2.14")
+
+
 def tensorflow_package(version: Optional[str], with_cuda: bool = True) -> str:
     """The name under which that version's GPU build is published."""
     if older(version, "2.1"):
         return "tensorflow-gpu"
-    return "tensorflow[and-cuda]" if with_cuda and not older(version, "2.14") else "tensorflow"
+    return "tensorflow[and-cuda]" if with_cuda and has_cuda_extra(version) else "tensorflow"
 
 
 @functools.lru_cache(maxsize=None)

@@ -5,15 +5,15 @@ import shlex
 from typing import List, Optional, Sequence
 
 from ..compat.combinations import Setup, nearest
-from ..compat.releases import tensorflow_package
+from ..compat.releases import has_cuda_extra, tensorflow_package
 from ..compat.versions import agree, minor, numbers, older
 from ..stack.build import Build
 from ..stack.environment import Environment, conda_tool
 from ..stack.libraries import Library
 from ..stack.machine import Machine
 
-# conda-forge's first with a cuDNN that TensorFlow can use, and the first that pip can bring.
-_FIRST_IN_CONDA, _FIRST_WITH_CUDA_EXTRA = "10.0", "2.14"
+# conda-forge's first with a cuDNN that TensorFlow can use.
+_FIRST_IN_CONDA = "10.0"
 _ARCHIVES = (
     "https://developer.nvidia.com/cuda-toolkit-archive",
     "https://developer.nvidia.com/rdp/cudnn-archive",
@@ -133,7 +133,7 @@ class Fixes:
             return (
                 None if older(build.version, "14") else [f"cupy-cuda{major}x[ctk]=={build.version}"]
             )
-        if build.version and not older(build.version, _FIRST_WITH_CUDA_EXTRA):
+        if build.version and has_cuda_extra(build.version):
             return [f"tensorflow[and-cuda]=={build.version}"]
         return None
 

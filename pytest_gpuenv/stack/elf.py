@@ -48,7 +48,12 @@ def read_binary(path: Path) -> Optional[Binary]:
     return Binary(path, needed, rpath, runpath, extents)
 
 
-def is_foreign(path: str) -> bool:
+def is_loadable(path: str) -> bool:
+    """Whether the loader would stop at this file in its search."""
+    return os.path.isfile(path) and not _is_foreign(path)
+
+
+def _is_foreign(path: str) -> bool:
     """Whether it is for another processor. The loader passes over such a file."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
         head = file.read(20)

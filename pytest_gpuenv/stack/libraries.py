@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import List, NamedTuple, Optional, Sequence
 
-from .elf import is_foreign, read_binary
+from .elf import is_loadable, read_binary
 from .fatbin import GpuCode, any_code
 from .probe import ProbeError, ask
 
@@ -33,7 +33,7 @@ def load_libraries(names: Sequence[str], folders: Sequence[str]) -> List[Library
     """In a child that searches `folders`, and then the loader's cache."""
     env = {**os.environ, "LD_LIBRARY_PATH": ":".join(folders)}
     # By path where there is one, since this interpreter may have an RPATH of its own.
-    paths = [next(filter(_loadable, (f"{f}/{name}" for f in folders)), name) for name in names]
+    paths = [next(filter(is_loadable, (f"{f}/{name}" for f in folders)), name) for name in names]
     try:
         answer = ask("pytest_gpuenv.stack.dlopen", paths, _LOAD_SECONDS, env) if names else []
     except ProbeError as error:
@@ -49,7 +49,3 @@ def cudnn_code(path: str) -> Optional[GpuCode]:
     major = Path(path).name.partition(".so.")[2].partition(".")[0]
     binary = read_binary(next((part for part in parts if f".so.{major}" in part.name), Path(path)))
     return any_code(binary) if binary else None
-
-
-def _loadable(path: str) -> bool:
-    return os.path.isfile(path) and not is_foreign(path)

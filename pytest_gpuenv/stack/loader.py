@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import List, Sequence
 
 from .build import Build
-from .elf import is_foreign, read_binary
+from .elf import is_loadable, read_binary
 from .environment import Environment
 from .files import names_in
 
@@ -81,6 +81,6 @@ def _joined(folders: Sequence[str], name: str) -> List[str]:
 
 def _usable(paths: List[str]) -> List[str]:
     """Each file once, under the first of its names."""
-    files = [path for path in paths if os.path.isfile(path) and not is_foreign(path)]
+    files = list(filter(is_loadable, paths))
     first = {os.path.realpath(path): path for path in reversed(files)}
     return [path for path in dict.fromkeys(files) if path in first.values()]
