@@ -36,25 +36,25 @@ class Signals:
         return any(signal.Signals(number).name in _ENDING for number in self._pending)
 
     def pass_on(self, process: Process) -> None:
+        suspended = False
         while self._pending:
             number = self._pending.pop(0)
             name = signal.Signals(number).name
             if name in _ENDING:
                 self.endings.append(number)
-            if name == "SIGTSTP":
-                _suspend(process)
+            if name == "SIGTSTP":  # Ctrl-Z
+                suspended = True
+                process.signal_group(signal.SIGSTOP)
+                os.kill(os.getpid(), signal.SIGSTOP)
             elif name in _FOR_THE_GROUP:
                 process.signal_group(number)
             elif process.pid:
                 with contextlib.suppress(OSError):
                     os.kill(process.pid, number)
+        # Last, as a shell does it. A signal just after this one can find the script about to
+        # go back into a system call, and its Python handler would wait until that call returns.
+        if suspended:
+            process.signal_group(signal.SIGCONT)
 
     def _catch(self, number: int, _: Any) -> None:
         self._pending.append(number)
-
-
-def _suspend(process: Process) -> None:
-    """Ctrl-Z."""
-    process.signal_group(signal.SIGSTOP)
-    os.kill(os.getpid(), signal.SIGSTOP)
-    process.signal_group(signal.SIGCONT)

@@ -156,13 +156,14 @@ def test_no_thread_of_ours_takes_its_signals(project):
     assert project.script(source, "--min-steps=0").status == 0
 
 
-def test_ctrl_z_suspends_it(project, waiting):
+@pytest.mark.parametrize("order", [1, -1], ids=["fg and kill", "kill a stopped job"])
+def test_ctrl_z_suspends_it(project, waiting, order):
     (script,) = [p for p in project.processes() if p.cmdline()[1:] == ["train.py"]]
     waiting.send_signal(signal.SIGTSTP)
     for process in script, psutil.Process(waiting.pid):
         wait_until(lambda process=process: process.status() == psutil.STATUS_STOPPED)
-    waiting.send_signal(signal.SIGCONT)
-    waiting.terminate()
+    for number in [signal.SIGCONT, signal.SIGTERM][::order]:
+        waiting.send_signal(number)
     assert project.finish(waiting).status == 0
 
 
