@@ -28,11 +28,33 @@ def install_matrix(session):
     session.install("--editable", ".[matrix]")
 
 
+def conda_prefix(session, program, spec):
+    """Installs a program from conda-forge into the session's folder."""
+    prefix = Path(session.virtualenv.location, program)
+    if not (prefix / "bin" / program).exists():
+        create = "conda.install(conda.solve(sys.argv[2:]), sys.argv[1])"
+        code = f"import sys; from pytest_gpuenv.matrix import conda; {create}"
+        session.run("python", "-c", code, prefix, spec)
+    return prefix
+
+
 @nox.session
 def matrix(session):
     """Build cells, run `pytest --gpu-smoke` in each, and print the table. Try `-- --help`."""
-    install_matrix(session)
+    cluster = any(argument.startswith("--scheduler") for argument in session.posargs)
+    session.install("--editable", ".[matrix,cluster]" if cluster else ".[matrix]")
     session.run("python", "-m", "pytest_gpuenv.matrix", *session.posargs)
+
+
+@nox.session
+def contribute(session):
+    """Run every cell on this machine's GPU, and prepare the results for a pull request."""
+    install_matrix(session)
+    cells = "--device=real", *(session.posargs or ["--all"])
+    # A cell that fails on this card, or cannot be built here, is no reason to stop.
+    session.run("python", "-m", "pytest_gpuenv.matrix", *cells, success_codes=[0, 1, 3])
+    session.run("python", "docs/make_table.py")
+    session.run("git", "status", "--short", "pytest_gpuenv/matrix", "docs", external=True)
 
 
 @nox.session
@@ -45,7 +67,7 @@ def lock(session):
 @nox.session
 def tests(session):
     """The tests, with the current pytest and frameworks."""
-    session.install("--editable", ".[matrix]", *TEST, *COMPILER, *CURRENT)
+    session.install("--editable", ".[matrix,cluster]", *TEST, *COMPILER, *CURRENT)
     session.run("pytest", *session.posargs or PARALLEL)
 
 
@@ -53,24 +75,27 @@ def tests(session):
 def oldest(session):
     """The tests on Python 3.6 from conda-forge, with TensorFlow 1.6 and pytest 7.0."""
     install_matrix(session)
-    prefix = Path(session.virtualenv.location, "python3.6")
-    python = prefix / "bin" / "python"
+    python = conda_prefix(session, "python3.6", "python 3.6.*") / "bin" / "python"
     run_old = functools.partial(session.run, python, "-m", external=True)
-    if not python.exists():
-        create = "conda.install(conda.solve(['python 3.6.*']), sys.argv[1])"
-        code = f"import sys; from pytest_gpuenv.matrix import conda; {create}"
-        session.run("python", "-c", code, str(prefix))
-        run_old("ensurepip", silent=True)
+    run_old("ensurepip", silent=True)
     for packages in ["pip==21.3.1"], ["--editable", ".", *TEST, *COMPILER, *OLDEST]:
         run_old("pip", "install", *packages, silent=True)
     run_old("pytest", *session.posargs or PARALLEL)
 
 
 @nox.session
+def system(session):
+    """The tests that need root, dockerd, debootstrap, and Chromium with its driver."""
+    session.install("--editable", ".[matrix]", *TEST, *COMPILER, "selenium")
+    session.run("pytest", "-m", "not slow", "tests/system", *session.posargs)
+
+
+@nox.session
 def slow(session):
     """The tests that build real cells and old environments, each of several gigabytes."""
     session.install("--editable", ".[matrix]", *TEST)
-    session.run("pytest", "-m", "slow", "tests/matrix", "tests/originals", *session.posargs)
+    folders = "tests/matrix", "tests/originals", "tests/system/engine"
+    session.run("pytest", "-m", "slow", *folders, *session.posargs)
 
 
 @nox.session
@@ -85,6 +110,11 @@ def lint(session):
         "vermin", "-t=3.6-", "--eval-annotations", "--violations", "--no-tips", *portable, log=False
     )
     session.run("lint-imports")
+    actionlint = conda_prefix(session, "actionlint", "actionlint") / "bin" / "actionlint"
+    workflows = Path(".github/workflows").glob("*.yml")
+    session.run(
+        actionlint, *workflows, "pytest_gpuenv/cli/templates/workflow.yml.txt", external=True
+    )
 
 
 @nox.session
@@ -93,7 +123,7 @@ def docs(session):
     install_matrix(session)
     session.run("python", "docs/make_causes.py")
     session.run("python", "docs/make_wheels.py")
-    session.run("python", "-m", "pytest_gpuenv.matrix", "--table", silent=True)
+    session.run("python", "docs/make_table.py")
 
 
 @nox.session
@@ -106,7 +136,8 @@ def wheels(session):
 @nox.session
 def bench(session):
     """What the plugin and `gpuenv run` cost, as ratios within one run. It takes half an hour."""
-    session.install("--editable", ".", "pytest-xdist", *CURRENT)
+    session.install("--editable", ".[matrix]", "pytest-xdist", *CURRENT)
+    session.run("python", "benchmarks/matrix.py")
     session.run("python", "benchmarks/overhead.py")
     session.run("python", "benchmarks/diagnosing.py")
     session.run("python", "benchmarks/watching.py", *session.posargs)

@@ -64,3 +64,10 @@ def recorder():
     recorder = Recorder()
     yield recorder
     recorder.close()
+
+
+@pytest.fixture(scope="session")
+def small_lock(tmp_path_factory):
+    from support.cells import lock_small_cell  # which needs Python 3.10
+
+    return lock_small_cell(tmp_path_factory.mktemp("locked"))

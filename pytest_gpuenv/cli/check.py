@@ -10,7 +10,8 @@ from ..compat.requirements import read_requirements
 from ..compat.rules import describe_code
 from ..diagnose.combination import Answer, describe, install_commands, judge, to_json
 from ..findings.finding import Finding, gravest_first, render
-from .output import columns, show, show_json, status_of
+from ..table.text import columns
+from .output import show, show_json, status_of
 
 
 def add_arguments(parser: Any) -> None:

@@ -15,7 +15,8 @@ from ..findings.report import outcome_of
 from ..stack.environment import Environment, environment_of, this_environment
 from ..stack.machine import Machine, read_machine
 from ..stack.probe import ProbeError
-from .output import columns, in_the_commands_terms, show, show_json, status_of
+from ..table.text import columns
+from .output import in_the_commands_terms, show, show_json, status_of
 
 
 def add_arguments(parser: Any) -> None:

@@ -5,7 +5,7 @@ import importlib
 import os
 import signal
 import sys
-from typing import Optional, Sequence
+from typing import Any, Optional, Sequence
 
 from .. import __version__
 
@@ -15,7 +15,12 @@ _COMMANDS = {
     "doctor": "say why this environment can or cannot use its GPU",
     "explain": "name the causes in a log, and the lines that are harmless",
     "check": "say whether a combination of versions works, and what would",
+    "table": "print the table of combinations, each with its evidence",
+    "matrix": "run a project's marked tests over many versions of its framework and CUDA",
+    "export": "print a Dockerfile or conda environment that reproduces a row of the table",
+    "init": "write a first smoke test and a CI workflow for this project",
 }
+_NEED_THE_EXTRA = ("matrix", "export")
 _BROKEN_PIPE = 141
 
 
@@ -33,7 +38,7 @@ def main(arguments: Optional[Sequence[str]] = None) -> int:
             name, help=job, description=f"{job[0].upper()}{job[1:]}.", allow_abbrev=False
         )
         if name in arguments[:1]:
-            command, command_parser = importlib.import_module(f".{name}", __package__), own
+            command, command_parser = _load(name, own), own
             command.add_arguments(own)
     options = parser.parse_args(arguments)
     if not set(arguments[:1]) & set(_COMMANDS):
@@ -45,3 +50,15 @@ def main(arguments: Optional[Sequence[str]] = None) -> int:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
+
+
+def _load(name: str, parser: argparse.ArgumentParser) -> Any:
+    needs = "it needs Python 3.10 or later, and pytest-gpuenv installed with [matrix]"
+    if name in _NEED_THE_EXTRA and sys.version_info < (3, 10):
+        parser.error(f"{needs}; cells bring their own Python")
+    try:
+        return importlib.import_module(f".{name}", __package__)
+    except ModuleNotFoundError as error:
+        if name not in _NEED_THE_EXTRA:
+            raise
+        parser.error(f"{needs} ({error})")

@@ -31,11 +31,5 @@ def show_json(findings: Sequence[Finding], **more: Any) -> None:
     show(json.dumps(make_report(findings, None, 0, **more), indent=2))
 
 
-def columns(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths)) for row in rows)
-    return "\n".join(f"  {line}".rstrip() for line in lines)
-
-
 def _for_gpuenv_run(advice: str) -> str:
     return re.sub(r"--gpu-(device=cpu|stall)", r"`gpuenv run --\1`", advice)

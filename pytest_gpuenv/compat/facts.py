@@ -33,5 +33,9 @@ def capability_of(card: str) -> Optional[str]:
     return next((capability for name, capability in cards if re.search(name, words)), None)
 
 
+def card_examples() -> Dict[str, List[str]]:
+    return parse_toml(_text("gpus.toml"))["examples"]
+
+
 def _text(name: str) -> str:
     return (_DATA / name).read_text("utf-8")

@@ -3,18 +3,21 @@
 import codecs
 import re
 from pathlib import Path
-from typing import Dict, Iterator, List, NamedTuple, Sequence
+from typing import Dict, Iterator, List, NamedTuple, Sequence, Tuple
 
 from packaging.markers import InvalidMarker, Marker
 
+from ..findings.causes import parse_toml
 from . import typed
 from .combinations import Setup
 from .versions import minor
 
+USUAL_FILES = ("requirements.txt", "requirements-test.txt", "test-requirements.txt")
 _LARGEST = 10 * 1024**2
 _FRAMEWORK = re.compile(r"(tensorflow([-_][gc]pu)?|torch|jax)\s*($|[\[<>=~!(])", re.IGNORECASE)
 _PIN = re.compile(r"([\w.-]+)\s*===?\s*(\d[\w.]*)")
-_INCLUDE = re.compile(r"(?:-r|-c|--requirement|--constraint)[ =]*(.+)")
+_INCLUDE = re.compile(r"(?:-r|--requirement|(-c|--constraint))[ =]*(.+)")
+_ITSELF = re.compile(r"((-e|--editable)[ =]+)?\./?(\[.*\])?")
 _TORCH_INDEX = re.compile(r"-.*download\.pytorch\.org/whl/(?:\w+/)?(cpu|rocm|xpu|cu\d+)")
 _JAX_CUDA = re.compile(r"jax.*cuda", re.IGNORECASE)
 _PLATFORMS = {"linux": "linux", "windows": "win32", "darwin": "darwin"}
@@ -25,9 +28,43 @@ class Requirements(NamedTuple):
     pins: Dict[str, str]
 
 
+class Lines(NamedTuple):
+    wanted: List[str]
+    constraints: List[str]
+
+
+def project_lines(project: Path, files: Sequence[Path] = ()) -> Lines:
+    """Those of `files`, or else of the usual ones. Raises ValueError."""
+    usual = [project / name for name in USUAL_FILES if (project / name).is_file()]
+    lines = [
+        (re.sub(r"\s+--hash[ =]\S+", "", line), constrains)
+        for path in files or usual
+        for line, constrains in _lines(path, [])
+    ]
+    wanted = [line for line, constrains in lines if not constrains]
+    itself = [line for line in wanted if _ITSELF.fullmatch(line)]
+    wanted = [re.sub(r"^(-e|--editable)[ =]+", "", line) for line in wanted if line not in itself]
+    if itself or not (files or project / USUAL_FILES[0] in usual):
+        wanted += _declared(project / "pyproject.toml", re.findall(r"[\w-]+", " ".join(itself)))
+    return Lines(wanted, [line for line, constrains in lines if constrains])
+
+
+def _declared(pyproject: Path, extras: Sequence[str]) -> List[str]:
+    text = _text(pyproject) if pyproject.is_file() else ""
+    try:
+        data = parse_toml(text)
+        project = data.get("project", {})
+        groups = [project.get("dependencies", [])]
+        for named in project.get("optional-dependencies", {}), data.get("dependency-groups", {}):
+            groups += [named.get(name, []) for name in ("test", "tests", *extras)]
+        return [line for group in groups for line in group if isinstance(line, str)]
+    except (ValueError, AttributeError, TypeError) as error:
+        raise ValueError(f"{str(pyproject)!r} cannot be read: {error}") from None
+
+
 def read_requirements(path: Path, setup: Setup) -> Requirements:
     """Raises ValueError."""
-    lines = [line for line in _lines(path, []) if _applies(line.partition(";")[2], setup)]
+    lines = [line for line, _ in _lines(path, []) if _applies(line.partition(";")[2], setup)]
     lines = [re.sub(r"[()]|\s--.*", "", line.partition(";")[0]).strip() for line in lines]
     frameworks = [typed.framework(line) for line in lines if _FRAMEWORK.match(line)]
     pins = (match.groups() for match in map(_PIN.match, lines) if match)
@@ -49,16 +86,21 @@ def _as_installed(wanted: typed.Wanted, lines: Sequence[str], system: str) -> ty
     return wanted._replace(package="torch-cpu") if index or system == "windows" else wanted
 
 
-def _lines(path: Path, including: Sequence[Path]) -> Iterator[str]:
+def _lines(
+    path: Path, including: Sequence[Path], constrains: bool = False
+) -> Iterator[Tuple[str, bool]]:
+    """Each with whether it is only a constraint."""
     if path.resolve() in including:
         return
     for line in re.sub(r"\\\r?\n", " ", _text(path)).splitlines():
         line = re.sub(r"(^|\s)#.*", "", line).strip()
         included = _INCLUDE.match(line)
         if included and "://" not in line:
-            yield from _lines(path.parent / included.group(1), [*including, path.resolve()])
+            as_constraints, name = included.groups()
+            nested = [*including, path.resolve()]
+            yield from _lines(path.parent / name, nested, constrains or bool(as_constraints))
         elif line:
-            yield line
+            yield line, constrains
 
 
 def _text(path: Path) -> str:

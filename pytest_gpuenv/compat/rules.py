@@ -103,11 +103,15 @@ def first_driver(capability: str, system: str) -> Optional[str]:
     return drivers[system == "windows"].partition(".")[0] if drivers else None
 
 
+def last_driver(capability: str) -> Optional[str]:
+    lasts = vendors()["capabilities"]["last_driver"]
+    return lasts.get(capability) or lasts.get(capability.partition(".")[0])
+
+
 def card_driver_rule(capability: str, driver: str, system: str) -> Optional[Ruling]:
     """Only for a pair that cannot work."""
-    lasts, source = vendors()["capabilities"]["last_driver"], vendors()["cuda"]["source"]
-    first = first_driver(capability, system)
-    last = lasts.get(capability) or lasts.get(capability.partition(".")[0])
+    first, last = first_driver(capability, system), last_driver(capability)
+    source = vendors()["cuda"]["source"]
     if older(driver, first):
         rule = f"a card of capability {capability} needs driver {first} or later"
         return Ruling("driver", rule, "driver-too-old", source)

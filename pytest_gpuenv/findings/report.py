@@ -40,8 +40,11 @@ def can_be_written(path: Path) -> bool:
 
 
 def write_json(path: Path, data: Any) -> None:
+    write_whole(path, json.dumps(data, indent=2, allow_nan=False) + "\n")
+
+
+def write_whole(path: Path, text: str) -> None:
     """Write through a temporary file, so that no reader ever sees half of it."""
-    text = json.dumps(data, indent=2, allow_nan=False) + "\n"
     if path.exists() and not path.is_file():  # /dev/stdout or a pipe, which must stay what it is
         path.write_text(text, encoding="utf-8")
         return

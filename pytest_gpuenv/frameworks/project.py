@@ -1,18 +1,21 @@
 """Which frameworks a project uses."""
 
+import os
 import re
 import sys
 from pathlib import Path
-from typing import Iterable, List, Sequence, Set
+from typing import Iterable, Iterator, List, Sequence, Set
 
 from ..findings.frames import is_user_file
 from .adapter import Adapter
+from .registry import built_in
 
 _IMPORTS = re.compile(
     r"""^[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import|import[ \t]+([\w., \t]+))"""
     r"""|importorskip\(\s*["'](\w+)""",
     re.MULTILINE,
 )
+_TOOLING = (".git", ".hg", ".nox", ".tox", "__pycache__", "node_modules", "gpuenv-results")
 
 
 def used_frameworks(adapters: Sequence[Adapter]) -> List[Adapter]:
@@ -25,6 +28,31 @@ def used_frameworks(adapters: Sequence[Adapter]) -> List[Adapter]:
     installed = [adapter for adapter in adapters if adapter.package_folder()]
     direct = [adapter for adapter in installed if named & {adapter.name, *adapter.companions}]
     return direct or [adapter for adapter in installed if adapter.imported()]
+
+
+def frameworks_in(sources: Iterable[Path], requirements: Iterable[str]) -> List[str]:
+    """By name and without running anything. One that is only a guess comes if no other does."""
+    required = (re.sub(r"[^a-z].*", "", line.lower()) for line in requirements)
+    named = imported_by(sources) | set(required)
+    direct = [adapter.name for adapter in built_in() if adapter.name in named]
+    guessed = [adapter.name for adapter in built_in() if named & set(adapter.companions)]
+    return direct or guessed or (["tensorflow"] if "keras" in named else [])
+
+
+def is_tooling(folder: Path) -> bool:
+    """An environment or a cache, which is not part of the project that it lies in."""
+    marks = "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"
+    return folder.name in _TOOLING or any(os.path.exists(folder / mark) for mark in marks)
+
+
+def sources_in(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [
+            name
+            for name in sorted(folders)
+            if name[0] != "." and not is_tooling(Path(parent, name))
+        ]
+        yield from (Path(parent, name) for name in sorted(files) if name.endswith(".py"))
 
 
 def _loaded_user_files() -> List[Path]:

@@ -1,14 +1,17 @@
 """`cells.toml`: the combinations to build, and those that users have reported."""
 
-import re
+import fnmatch
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
-
 from ..findings.causes import catalogue, parse_toml
 from .files import MatrixError, read_text, validate
+from .pins import check_pin, check_requirement
+from .products import as_list, expand
+
+#: The matrix that ships in the package.
+PUBLISHED = Path(__file__).with_name("published")
 
 
 @dataclass(frozen=True)
@@ -21,11 +24,18 @@ class Cell:
     pip: list[str] = field(default_factory=list)
     expect: str | None = None
     default: bool = False
+    image: str | None = None  # a Docker image that has the CUDA and cuDNN
+    apt: bool = False  # They come from NVIDIA's packages for Ubuntu 16.04.
+
+    @property
+    def needs_docker(self) -> bool:
+        return bool(self.image or self.apt)
 
     @property
     def inputs(self) -> dict[str, Any]:
         """All that the lock follows from."""
-        names = "python", "framework", "cuda", "cudnn", "pip"
+        names = ["python", "framework", "cuda", "cudnn", "pip"]
+        names += [name for name in ("image", "apt") if getattr(self, name)]
         return {name: getattr(self, name) for name in names}
 
 
@@ -33,7 +43,7 @@ class Cell:
 class Reported:
     framework: str
     cuda: str
-    cudnn: str
+    cudnn: str | None
     verdict: str
     source: str
     gpu: str | None = None
@@ -45,15 +55,19 @@ class Matrix:
     folder: Path
     cells: list[Cell]
     reported: list[Reported]
+    published: bool = False  # Its table has every release, and never a project's results.
 
-    def select(self, ids: list[str]) -> list[Cell]:
-        """With no ids: the default cells, or every cell if none is a default."""
+    def select(self, patterns: list[str]) -> list[Cell]:
+        """With no patterns: the default cells, or every cell if none is a default."""
         known = {cell.id: cell for cell in self.cells}
-        for name in ids:
-            if name not in known:
-                raise MatrixError(f"There is no cell {name!r}. The cells are: {', '.join(known)}")
-        chosen = [known[name] for name in dict.fromkeys(ids)]
-        return chosen or [cell for cell in self.cells if cell.default] or self.cells
+        chosen = {}
+        for pattern in patterns:
+            matching = fnmatch.filter(known, pattern)
+            if not matching:
+                listed = ", ".join(known)
+                raise MatrixError(f"There is no cell {pattern!r}. The cells are: {listed}")
+            chosen.update({name: known[name] for name in matching})
+        return list(chosen.values()) or [cell for cell in self.cells if cell.default] or self.cells
 
 
 def read_matrix(folder: Path) -> Matrix:
@@ -63,30 +77,34 @@ def read_matrix(folder: Path) -> Matrix:
     except (ValueError, RecursionError) as error:
         raise MatrixError(f"{path} is not valid TOML: {error}") from None
     validate(data, "cells", path)
-    cells = [Cell(id=name, **entry) for name, entry in data.get("cells", {}).items()]
+    cells: dict[str, Cell] = {}
+    for name, entry in data.get("cells", {}).items():
+        _add(cells, Cell(name, **entry), f"{path}: cells.{name}")
+    for index, product in enumerate(data.get("products", [])):
+        where = f"{path}: products.{index}"
+        for pin in as_list(product["framework"]):
+            check_pin(pin, f"{where}.framework")
+        for name, entry in expand(product, where):
+            _add(cells, Cell(name, **entry), where)
     reported = [Reported(**entry) for entry in data.get("reported", [])]
-    for cell in cells:
-        _check(f"{path}: cells.{cell.id}", cell.framework, cell.pip, cell.expect)
-    for index, entry in enumerate(reported):
-        _check(f"{path}: reported.{index}", entry.framework, [], entry.cause)
-    return Matrix(folder, cells, reported)
+    for index, report in enumerate(reported):
+        check_pin(report.framework, f"{path}: reported.{index}.framework")
+        _check_cause(report.cause, f"{path}: reported.{index}.cause")
+    return Matrix(folder, list(cells.values()), reported, data.get("published", False))
 
 
-def split_pin(pin: str) -> tuple[str, str, str]:
-    """The framework, the package and the version: "tensorflow", "tensorflow-gpu", "1.6.0"."""
-    package, _, version = map(str.strip, pin.partition("=="))
-    return re.sub(r"[-_](gpu|cpu)$", "", Requirement(pin).name.lower()), package, version
+def _add(cells: dict[str, Cell], cell: Cell, where: str) -> None:
+    check_pin(cell.framework, f"{where}.framework")
+    for requirement in cell.pip:
+        check_requirement(requirement, f"{where}.pip")
+    _check_cause(cell.expect, f"{where}.expect")
+    if cell.image and cell.apt:
+        raise MatrixError(f"{where}: CUDA comes from `image` or from `apt`, not from both.")
+    if cell.id in cells:
+        raise MatrixError(f"{where}: there is a cell {cell.id!r} already; exclude one of them.")
+    cells[cell.id] = cell
 
 
-def _check(where: str, framework: str, pip: list[str], cause: str | None) -> None:
-    for text in [framework, *pip]:
-        try:
-            url = Requirement(text).url
-        except InvalidRequirement:
-            raise MatrixError(f"{where}: {text!r} is not a pip requirement.") from None
-        if url:
-            raise MatrixError(f"{where}: {text!r} is an address; a lock holds only versions.")
-    if not re.fullmatch(r"[^=<>~!;]+==\s*[0-9][\w.+]*\s*", framework):
-        raise MatrixError(f"{where}.framework: pin one version, as in 'tensorflow==2.10.1'.")
+def _check_cause(cause: str | None, where: str) -> None:
     if cause is not None and cause not in catalogue():
         raise MatrixError(f"{where}: {cause!r} is not a cause; see docs/causes.md.")

@@ -7,8 +7,7 @@ from typing import Any
 
 import rattler
 
-#: The oldest C library that a lock runs on.
-GLIBC = "2.28"
+from .wheels import GLIBC
 
 
 def solve(specs: list[str]) -> list[dict[str, Any]]:

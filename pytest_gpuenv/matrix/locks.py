@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..findings.report import write_json
-from . import conda, wheels
+from . import wheels
 from .cells import Cell
 from .files import MatrixError, read_json
 
@@ -17,39 +17,55 @@ from .files import MatrixError, read_json
 class Lock:
     conda: list[dict[str, Any]]
     pip: list[dict[str, Any]]
+    outside: dict[str, Any] | None = None  # the inputs of a cell whose CUDA is not in the lock
 
     @property
     def digest(self) -> str:
-        content = json.dumps([self.conda, self.pip], sort_keys=True)
-        return hashlib.sha256(content.encode()).hexdigest()
+        content = [self.conda, self.pip, *([self.outside] if self.outside else [])]
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
     @property
     def download_size(self) -> int:
         return sum(package["size"] for package in self.conda + self.pip)
 
 
+def current_lock(folder: Path, cell: Cell) -> Lock | None:
+    """None if there is none, or the cell has changed since."""
+    path = _path(folder, cell)
+    data = read_json(path, "lock") if path.exists() else None
+    if data is None or data["inputs"] != cell.inputs:
+        return None
+    return Lock(data["conda"], data["pip"], cell.inputs if cell.needs_docker else None)
+
+
 def read_lock(folder: Path, cell: Cell) -> Lock:
-    path, remedy = _path(folder, cell), f"run `nox -s lock -- {cell.id}`."
-    if not path.exists():
-        raise MatrixError(f"{path} does not exist; {remedy}")
-    data = read_json(path, "lock")
-    if data["inputs"] != cell.inputs:
-        raise MatrixError(f"{path} was made before the cell changed; {remedy}")
-    return Lock(data["conda"], data["pip"])
+    lock, path = current_lock(folder, cell), _path(folder, cell)
+    if lock is None:
+        fault = "was made before the cell changed" if path.exists() else "does not exist"
+        raise MatrixError(f"{path} {fault}; run the matrix with `--lock {cell.id}`.")
+    return lock
 
 
 def write_lock(folder: Path, cell: Cell) -> None:
-    versions = {"python": cell.python, "cudatoolkit": cell.cuda, "cudnn": cell.cudnn}
-    specs = [f"{name} {version}.*" for name, version in versions.items() if version]
-    requirements = [cell.framework, *cell.pip, *_plugin_requirements()]
-    packages = {"conda": conda.solve(specs), "pip": wheels.solve(requirements, cell.python)}
+    from . import conda  # slow to import
+
+    packages = {
+        "conda": conda.solve(conda_specs(cell)),
+        "pip": wheels.solve(pip_requirements(cell), cell.python),
+    }
     write_json(_path(folder, cell), {"format": 1, "inputs": cell.inputs, **packages})
+
+
+def conda_specs(cell: Cell) -> list[str]:
+    libraries = {} if cell.needs_docker else {"cudatoolkit": cell.cuda, "cudnn": cell.cudnn}
+    versions = {"python": cell.python, **libraries}
+    return [f"{name} {version}.*" for name, version in versions.items() if version]
+
+
+def pip_requirements(cell: Cell) -> list[str]:
+    plugins = importlib.metadata.requires("pytest-gpuenv") or []
+    return [cell.framework, *cell.pip, *(each for each in plugins if "extra ==" not in each)]
 
 
 def _path(folder: Path, cell: Cell) -> Path:
     return folder / "locks" / f"{cell.id}.json"
-
-
-def _plugin_requirements() -> list[str]:
-    requirements = importlib.metadata.requires("pytest-gpuenv") or []
-    return [requirement for requirement in requirements if "extra ==" not in requirement]

@@ -1,21 +1,13 @@
-"""One result for each cell and kind of machine: the verdict, and what it rests on."""
+"""The result of one cell on one kind of machine, and the files that keep it."""
 
 import dataclasses
-import datetime
-import json
-import platform
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..compat.versions import release
-from ..findings.causes import catalogue
 from ..findings.report import write_json
-from ..stack.machine import Machine
-from .cells import Cell, split_pin
-from .files import read_json
-from .locks import Lock
+from .cells import Cell
+from .files import MatrixError, read_json
 
 
 @dataclass(frozen=True)
@@ -39,118 +31,66 @@ class Result:
     findings: list[dict[str, Any]] = field(default_factory=list)
     libraries: list[dict[str, Any]] = field(default_factory=list)
     tests: dict[str, str] = field(default_factory=dict)
+    backend: str = "local"
+    project: str | None = None  # the hash of the project whose tests ran
+    notes: list[str] = field(default_factory=list)
+    log: list[str] = field(default_factory=list)
+
+    @property
+    def place(self) -> str:
+        """The kind of machine and the backend. Results from two places never replace each other."""
+        return self.machine["id"] + ("" if self.backend == "local" else f"-{self.backend}")
+
+    def is_as_expected(self, cell: Cell) -> bool:
+        has_verdict = self.verdict != "unknown" and self.decided_by != "declaration"
+        return has_verdict and self.cause == cell.expect
 
 
-def without_verdict(cell: Cell, lock: Lock, machine: Machine, summary: str) -> Result:
-    today = datetime.datetime.now(datetime.timezone.utc).date().isoformat()
-    stack = *split_pin(cell.framework), cell.python, cell.cuda, cell.cudnn
-    return Result(cell.id, lock.digest, today, _describe(machine), *stack, summary)
+def read_results(folder: Path, pattern: str = "results/*/*.json") -> dict[Path, Result]:
+    return {path: read_result(path) for path in sorted(folder.glob(pattern))}
 
 
-def judge(blank: Result, report: dict[str, Any], prefix: Path) -> Result:
-    """Fill in a result from the report of the smoke suite."""
-    report = _without_local_paths(report, prefix)
-    libraries = [lib for entry in report["environment"]["frameworks"] for lib in entry["libraries"]]
-    loaded = {lib["name"].partition(".")[0]: lib["version"] for lib in libraries}
-    result = dataclasses.replace(
-        blank,
-        cuda=blank.cuda or ".".join(map(str, release(loaded.get("libcublas")))) or None,
-        cudnn=blank.cudnn or loaded.get("libcudnn"),
-        device=report["device"],
-        findings=report["findings"],
-        libraries=libraries,
-        tests={test["id"]: test["outcome"] for test in report["tests"]},
-    )
-    doubt = _doubt(result, report["outcome"])
-    if doubt:
-        return dataclasses.replace(result, summary=doubt)
-    on_gpu = result.device == "real" and "gpuenv::usable_gpu" not in result.tests
-    result = dataclasses.replace(result, evidence=["loaded", "gpu"] if on_gpu else ["loaded"])
-    return _decide(result, on_gpu)
+def read_result(path: Path) -> Result:
+    data = read_json(path, "result")
+    names = (entry.name for entry in dataclasses.fields(Result))
+    result = Result(**{name: data[name] for name in names if name in data})
+    ran_on_a_card = result.device == "real" and all(result.machine.values())
+    if "gpu" in result.evidence and not ran_on_a_card:
+        raise MatrixError(f"{path}: it claims a GPU, but names no card, capability and driver.")
+    return result
 
 
-def _doubt(result: Result, outcome: str) -> str | None:
-    """Why this run says nothing about the cell."""
-    for library in result.libraries:
-        if library["path"] and not library["path"].startswith("<cell>/"):
-            return f"{library['name']} came from the host, not from the cell."
-    for finding in result.findings:
-        if _is_the_machines_fault(finding):
-            return f"This machine could not run it. {finding['message']}"
-    if outcome == "inconclusive":
-        return "The smoke suite was inconclusive."
-    if result.device == "cpu" and not result.libraries and not result.findings:
-        return "The wheel names no CUDA library that could be tried."
-    return None
-
-
-def _is_the_machines_fault(finding: dict[str, Any]) -> bool:
-    """Or may be: a shared or slow machine runs out of memory and time with any cell."""
-    if finding["cause"] == "crashed":
-        return "SIGKILL" in finding["message"]
-    group = catalogue()[finding["cause"]].group
-    return group in ("Machine", "Stalls") or finding["cause"] == "out-of-memory"
-
-
-def _decide(result: Result, on_gpu: bool) -> Result:
-    """On the CPU a fault of the stack is a mere note to pytest, but here it is the question."""
-    errors = [finding for finding in result.findings if finding["severity"] == "error"]
-    of_stack = [f for f in result.findings if catalogue()[f["cause"]].group == "Stack"]
-    fault = next(iter(errors if on_gpu else of_stack + errors), None)
-    if fault is None:
-        where = "a GPU" if on_gpu else "the CPU"
-        summary = f"{len(result.libraries)} libraries load, and the smoke suite passes on {where}."
-        decided_by = "smoke suite" if on_gpu else "load"
-        return dataclasses.replace(result, verdict="works", decided_by=decided_by, summary=summary)
-    if on_gpu:
-        decided_by = "smoke suite"
-    elif fault in of_stack and any(library["error"] for library in result.libraries):
-        decided_by = "load"
-    else:
-        decided_by = "version rule" if fault["cause"] == "cudnn-version-mismatch" else "smoke suite"
-    return dataclasses.replace(
-        result,
-        verdict="fails",
-        decided_by=decided_by,
-        cause=fault["cause"],
-        summary=fault["message"],
-    )
-
-
-def save_result(folder: Path, result: Result) -> None:
-    """A run that could not tell never replaces a verdict on the same lock."""
-    path = folder / "results" / result.cell / f"{result.machine['id']}.json"
-    if result.verdict == "unknown" and path.exists():
-        earlier = _read(path)
-        if earlier.verdict != "unknown" and earlier.lock == result.lock:
-            return
+def write_result(path: Path, result: Result) -> None:
     write_json(path, {"format": 1, **dataclasses.asdict(result)})
 
 
-def read_results(folder: Path, cell: Cell) -> list[Result]:
-    return [_read(path) for path in sorted((folder / "results" / cell.id).glob("*.json"))]
+def save_result(folder: Path, result: Result, current_lock: str | None) -> bool:
+    """Add it to those of its place, and say whether it was news."""
+    usual = folder / "results" / result.cell / f"{result.place}.json"
+    paths = [*usual.parent.glob(usual.name), *usual.parent.glob(f"{result.place}+*.json")]
+    stored = {path: read_result(path) for path in paths}
+    rivals = {path: other for path, other in stored.items() if not _disagree(result, other)}
+    if any(
+        other == result or _worth(other, result, current_lock) > _worth(result, other, current_lock)
+        for other in rivals.values()
+    ):
+        return False
+    beside = usual.with_stem(f"{result.place}+{result.cause or result.verdict}")
+    path = beside if usual in stored and usual not in rivals else usual
+    write_result(path, result)
+    for outdated in rivals.keys() - {path}:
+        outdated.unlink()
+    return True
 
 
-def _read(path: Path) -> Result:
-    data = read_json(path, "result")
-    return Result(**{entry.name: data[entry.name] for entry in dataclasses.fields(Result)})
+def _disagree(one: Result, other: Result) -> bool:
+    """Two answers to one question, which are both kept."""
+    same_question = (one.lock, one.project) == (other.lock, other.project)
+    answered = "unknown" not in (one.verdict, other.verdict)
+    return same_question and answered and one.cause != other.cause
 
 
-def _describe(machine: Machine) -> dict[str, Any]:
-    """By kind, never by host name."""
-    gpu = next(iter(machine.visible_gpus), None)
-    kind = f"{gpu.name} driver {machine.driver}" if gpu else "no gpu"
-    name = re.sub(r"[^a-z0-9._]+", "-", f"{platform.system()} {platform.machine()} {kind}".lower())
-    return {
-        "id": name,
-        "gpu": gpu and gpu.name,
-        "capability": gpu and gpu.capability,
-        "driver": gpu and machine.driver,
-    }
-
-
-def _without_local_paths(report: dict[str, Any], prefix: Path) -> dict[str, Any]:
-    text = json.dumps(report)
-    for path in prefix.resolve(), prefix:
-        text = text.replace(json.dumps(str(path))[1:-1], "<cell>")
-    return json.loads(text)
+def _worth(result: Result, other: Result, current_lock: str | None) -> tuple[bool, bool, str]:
+    """A run that could not tell replaces a verdict only if the project has changed since."""
+    tells = result.verdict != "unknown" or result.project != other.project
+    return result.lock == current_lock, tells, result.date

@@ -1,76 +1,79 @@
-"""Takes cells through their steps, and shows how far each has come."""
+"""Runs cells here or on a cluster, saves each result as it comes, and resumes after a break."""
 
 import functools
+import hashlib
+import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from .attempt import attempt
+from .cells import Cell
+from .host import Host
+from .job import Job, Progress
+from .results import Result, read_result, save_result, write_result
+from .workspace import code_digest
 
-from ..stack.machine import Machine, read_machine
-from .cells import Cell, Matrix
-from .local import CellError, LocalCell
-from .locks import Lock, read_lock
-from .results import Result, judge, save_result, without_verdict
-
-
-def run_cells(matrix: Matrix, cells: list[Cell], cache: Path, console: Console) -> list[Result]:
-    locks = [read_lock(matrix.folder, cell) for cell in cells]  # all, before anything is built
-    machine = read_machine()
-    gpus = machine.visible_gpus
-    console.print(f"Device: {gpus[0].name}." if gpus else "No usable GPU: cells run on the CPU.")
-    console.print(f"Cells are kept in {cache}")
-    results = []
-    for number, (cell, lock) in enumerate(zip(cells, locks, strict=True), 1):
-        title, started = f"[{number}/{len(cells)}] {cell.id}", time.monotonic()
-        progress = functools.partial(console.print, f"{title}:")
-        with _spinner(console, title):
-            result = _run_cell(cell, lock, machine, cache, progress)
-        save_result(matrix.folder, result)
-        results.append(result)
-        progress(f"{_verdict(cell, result)} ({time.monotonic() - started:.0f} s)")
-    return results
+#: Gives each job's result, in any order.
+Executor = Callable[[list[Job]], Iterator[Result]]
 
 
-def as_expected(cell: Cell, result: Result) -> bool:
-    return result.verdict != "unknown" and result.cause == cell.expect
+class Journal:
+    """The verdicts of a run that has not reached its end. Only the very same run finds them."""
+
+    def __init__(self, jobs: list[Job], folder: Path, where: str) -> None:
+        first = jobs[0]
+        run = [folder.resolve(), where, code_digest(), first.options]
+        run += [first.project and first.project.digest, [(j.cell.id, j.lock.digest) for j in jobs]]
+        name = hashlib.sha256(repr(run).encode()).hexdigest()[:16]
+        self._folder = first.options.cache_here / "unfinished" / name
+
+    def read(self) -> dict[str, Result]:
+        return {result.cell: result for result in map(read_result, self._folder.glob("*.json"))}
+
+    def add(self, result: Result) -> None:
+        if result.verdict != "unknown":
+            write_result(self._folder / f"{result.cell}.json", result)
+
+    def clear(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def _run_cell(
-    cell: Cell, lock: Lock, machine: Machine, cache: Path, progress: Callable[[str], None]
-) -> Result:
-    local = LocalCell(cell, lock, cache)
-    device = "real" if machine.visible_gpus else "cpu"
-    stage = "built"
-    try:
-        with local.in_use():
-            if local.is_built():
-                progress("reusing the built cell")
-            else:
-                local.build(progress)
-            stage = "run"
-            progress(f"running pytest --gpu-smoke --gpu-device={device}; output in {local.log}")
-            report = local.smoke(device)
-    except (CellError, OSError) as error:
-        progress(str(error))
-        reason = " ".join(str(error).replace(str(cache), "<cache>").split())
-        return without_verdict(cell, lock, machine, f"Could not be {stage}: {reason}")
-    return judge(without_verdict(cell, lock, machine, ""), report, local.prefix)
+def run_jobs(
+    jobs: list[Job], execute: Executor, journal: Journal, folder: Path, say: Progress
+) -> list[Result]:
+    cells, results = {job.cell.id: job.cell for job in jobs}, journal.read()
+    if results:
+        say(f"Resuming after {', '.join(results)}; --fresh would run them again.")
+    for result in results.values():
+        save_result(folder, result, result.lock)
+    for result in execute([job for job in jobs if job.cell.id not in results]):
+        journal.add(result)
+        save_result(folder, result, result.lock)
+        results[result.cell] = result
+        for line in *result.notes, _outcome(cells[result.cell], result):
+            say(f"[{len(results)}/{len(jobs)}] {result.cell}: {line}")
+    journal.clear()
+    return [results[name] for name in cells]
 
 
-def _verdict(cell: Cell, result: Result) -> str:
+def run_here(host: Host, say: Progress, jobs: list[Job]) -> Iterator[Result]:
+    for job in jobs:
+        started = time.monotonic()
+        result = attempt(job, host, functools.partial(_about, job.cell, say))
+        _about(job.cell, say, f"took {time.monotonic() - started:.0f} s")
+        yield result
+
+
+def _about(cell: Cell, say: Progress, text: str) -> None:
+    say(f"{cell.id}: {text}")
+
+
+def _outcome(cell: Cell, result: Result) -> str:
     if result.verdict == "unknown":
-        return f"no verdict. {result.summary.partition(':')[0]}"
+        return f"no verdict. {result.summary}"
     found = f"fails with {result.cause}" if result.cause else "passes"
     found += " on the GPU" if "gpu" in result.evidence else ", checked without a GPU"
-    if as_expected(cell, result):
+    if result.is_as_expected(cell):
         return f"{found}, as expected" if cell.expect else found
-    return f"{found}; expected {cell.expect or 'it to pass'}"
-
-
-def _spinner(console: Console, title: str) -> Progress:
-    columns = SpinnerColumn(), TextColumn(title, markup=False), TimeElapsedColumn()
-    spinner = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    spinner.add_task(title)
-    return spinner
+    return f"{found}; expected {cell.expect or 'it to pass'}. {result.summary}"

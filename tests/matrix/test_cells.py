@@ -52,9 +52,9 @@ def test_a_mistake_is_named_with_its_key(tmp_path, old, new, message):
         read(tmp_path, CELLS.replace(old, new))
 
 
-@given(st.integers(0, len(CELLS)), st.integers(0, 12), st.binary(max_size=4))
+@given(st.integers(0, 400), st.integers(0, 12), st.binary(max_size=4))
 def test_any_damage_gives_a_cell_or_a_clear_error(tmp_path, start, length, junk):
-    clean = CELLS.encode()
+    clean = (CELLS + PRODUCT.partition("\n")[2]).encode()
     try:
         outcome = read(tmp_path, clean[:start] + junk + clean[start + length :]).cells
     except MatrixError as error:
@@ -73,3 +73,42 @@ def test_selection(tmp_path):
     assert [cell.id for cell in matrix.select(["one", "one"])] == ["one"]
     with pytest.raises(MatrixError, match=r"no cell 'three'\. The cells are: one, two"):
         matrix.select(["three"])
+
+
+PRODUCT = """format = 1
+[[products]]
+python = "3.7"
+framework = ["tensorflow==2.1.4", "tensorflow==2.3.4"]
+cuda = ["10.1", "10.2"]
+cudnn = "7.6.5"
+exclude = [{ framework = "tensorflow==2.1.4", cuda = "10.2" }]
+expect = [{ cuda = "10.2", cause = "cuda-version-mismatch" }]
+"""
+
+
+def test_a_product_of_axes(tmp_path):
+    assert {cell.id: cell.expect for cell in read(tmp_path, PRODUCT).cells} == {
+        "tf2.1-cuda10.1-cudnn7.6": None,
+        "tf2.3-cuda10.1-cudnn7.6": None,
+        "tf2.3-cuda10.2-cudnn7.6": "cuda-version-mismatch",
+    }
+    finer = PRODUCT.replace("2.3.4", "2.1.0").replace('"3.7"', '["3.6", "3.7"]')
+    assert read(tmp_path, finer).cells[0].id == "tf2.1.4-cuda10.1-cudnn7.6-py3.6"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('["10.1",', "[10.1,", "products.0.cuda.0: write it in quotes"),
+        ('"3.7"', "3.7", "products.0.python: write it in quotes"),
+        ('4", cuda = "10.2"', '4", cuda = "10.3"', "products.0.exclude.0: it matches no cell"),
+        ('4", cuda =', '4", CUDA =', "products.0.exclude.0: it matches no cell"),
+        ("cuda-version-mismatch", "broken", "products.0.expect: 'broken' is not a cause"),
+        ("==2.3.4", ">2", "products.0.framework: pin one version"),
+        ("format = 1", PRODUCT, "products.1: there is a cell 'tf2.1-cuda10.1-cudnn7.6' already"),
+        pytest.param('"3.7"', str([f"3.{n}" for n in range(300)]), "limit of 1000", id="too many"),
+    ],
+)
+def test_a_mistake_in_a_product_is_named_with_its_key(tmp_path, old, new, message):
+    with pytest.raises(MatrixError, match=message):
+        read(tmp_path, PRODUCT.replace(old, new))

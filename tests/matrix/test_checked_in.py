@@ -1,30 +1,76 @@
 """The matrix that this repository publishes is in step with itself."""
 
+import json
 from pathlib import Path
 
+import jsonschema
 import pytest
 
-from pytest_gpuenv.matrix.cells import read_matrix
+from docs import make_table
+from pytest_gpuenv.compat.facts import capability_of, tensorflow_wheels
+from pytest_gpuenv.matrix import publishing
+from pytest_gpuenv.matrix.cells import PUBLISHED, read_matrix
+from pytest_gpuenv.matrix.exporting import export
 from pytest_gpuenv.matrix.locks import read_lock
+from pytest_gpuenv.matrix.pins import split_pin
 from pytest_gpuenv.matrix.results import read_results
-from pytest_gpuenv.matrix.runner import as_expected
-from pytest_gpuenv.matrix.table import as_markdown, table_rows
+from pytest_gpuenv.table.formats import as_json
 
-FOLDER = Path(__file__).parents[2] / "matrix"
-MATRIX = read_matrix(FOLDER)
+ROOT = Path(__file__).parents[2]
+MATRIX, RESULTS = read_matrix(PUBLISHED), read_results(PUBLISHED)
+CELLS = {cell.id: cell for cell in MATRIX.cells}
+TABLE = publishing.make_table(MATRIX, PUBLISHED, RESULTS)
 
 
-@pytest.mark.parametrize("cell", MATRIX.cells, ids=lambda cell: cell.id)
+@pytest.mark.parametrize("cell", MATRIX.cells, ids=CELLS)
 def test_each_cell_has_a_result_for_its_lock(cell):
-    digest = read_lock(FOLDER, cell).digest
-    results = read_results(FOLDER, cell)
-    assert any(result.lock == digest and as_expected(cell, result) for result in results)
+    digest = read_lock(PUBLISHED, cell).digest
+    results = [result for result in RESULTS.values() if result.lock == digest]
+    assert cell.needs_docker or any(result.is_as_expected(cell) for result in results)
+
+
+@pytest.mark.parametrize("path", RESULTS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_result_is_what_it_claims(path):
+    result = RESULTS[path]
+    cell = CELLS[path.parent.name]
+    assert (result.cell, path.stem.partition("+")[0], result.project) == (
+        cell.id,
+        result.place,
+        None,
+    )
+    assert result.verdict != "unknown", "a run without a verdict is not published; delete it"
+    assert result.decided_by != "declaration"
+    assert result.log
+    if result.lock == read_lock(PUBLISHED, cell).digest:
+        assert (result.framework, result.package, result.version) == split_pin(cell.framework)
+    if "gpu" in result.evidence:
+        assert capability_of(result.machine["gpu"]) in (None, result.machine["capability"])
+        assert any(line.startswith("gpuenv: device real") for line in result.log)
+        assert result.verdict == "fails" or set(result.tests.values()) == {"passed"}
 
 
 def test_locks_hold_no_addresses():
-    assert [path.name for path in FOLDER.glob("locks/*") if "://" in path.read_text("utf-8")] == []
+    assert [p.name for p in PUBLISHED.glob("locks/*") if "://" in p.read_text("utf-8")] == []
 
 
 def test_the_table_is_up_to_date():
-    table = as_markdown(table_rows(MATRIX, []))
-    assert (FOLDER / "table.md").read_text("utf-8") == table, "run `nox -s docs`"
+    assert (PUBLISHED / "table.json").read_text("utf-8") == as_json(TABLE), "run `nox -s docs`"
+    assert (ROOT / "docs/table.md").read_text("utf-8") == make_table.page(TABLE), (
+        "run `nox -s docs`"
+    )
+
+
+def test_the_table_follows_its_schema():
+    schema = json.loads((ROOT / "pytest_gpuenv/table/table.schema.json").read_text("utf-8"))
+    jsonschema.validate(json.loads(as_json(TABLE)), schema)
+    assert set(schema["definitions"]["row"]["required"]) == set(TABLE.rows[0].to_json())
+
+
+def test_every_release_has_a_row():
+    passing = {row.version for row in TABLE.rows if row.verdict == "works"}
+    assert {wheel["version"] for wheel in tensorflow_wheels()} <= passing
+
+
+def test_every_row_can_be_exported():
+    for row in TABLE.rows:
+        assert f"=={row.version}" in export(row.name, "dockerfile", PUBLISHED, "base")

@@ -1,86 +1,114 @@
-"""The whole command, on small real cells: a Python from conda-forge and wheels through uv."""
+"""The whole command, on small real cells."""
 
 import json
 import shutil
+import signal
 
 import pytest
+from support.cells import TRAINS
+from support.project import wait_until
 
 from pytest_gpuenv.matrix.__main__ import main
+from pytest_gpuenv.matrix.cells import PUBLISHED, read_matrix
 
-CELLS = """
-format = 1
-
-[cells.unbuildable]
-python = "3.11"
-framework = "six==1.16.0"
-
-[cells.no-framework]
-python = "3.11"
-framework = "six==1.16.0"
-expect = "no-framework"
+WAITS_IN_SECOND = f"""{TRAINS}
+        import os, sys, time
+        cell, marks = os.path.basename(sys.prefix), os.environ["MARKS"]
+        open(marks + "/started", "a").write(cell + " ")
+        while cell == "second" and not os.path.exists(marks + "/go"):
+            time.sleep(0.1)
 """
 
 
-@pytest.fixture(scope="module")
-def locked(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("locked")
-    (folder / "cells.toml").write_text(CELLS)
-    assert main(["--lock", "--folder", str(folder)]) == 0
-    path = folder / "locks" / "unbuildable.json"
+def test_building_failing_to_build_and_reusing(matrix, tmp_path):
+    matrix.declare("unbuildable", "small", more='expect = "no-framework"')
+    path = matrix.folder / "locks" / "unbuildable.json"
     lock = json.loads(path.read_text())
     lock["pip"][0]["sha256"] = ["0" * 64]
     path.write_text(json.dumps(lock))
-    return folder
+    run = matrix.run()
+    verdicts = {row["name"]: (row["verdict"], row["cause"]) for row in matrix.rows}
+    assert run.status == 3
+    assert verdicts == {"unbuildable": ("unknown", None), "small": ("fails", "no-framework")}
+    assert "unbuildable: no verdict. Could not be built: " in run.output
+    assert "Hash mismatch" in run.output
+    assert "Backend: local, since there is no GPU" in run.output
+    assert all((matrix.folder / row["sources"][0]).exists() for row in matrix.rows)
+
+    run = matrix.run("sm*", "--format", "markdown")
+    assert (run.status, "installing" in run.output) == (0, False)
+    assert (matrix.folder / "table.md").read_text() in run.output
+    assert "rootdir: <cache>/work/small/project" in matrix.results[0]["log"]
+    assert str(matrix.cache.parent) not in json.dumps(matrix.results)
+
+    matrix.declare("small")
+    run = matrix.run()
+    assert (run.status, "expected it to pass" in run.output) == (1, True)
 
 
-@pytest.fixture
-def matrix(locked, tmp_path, capsys, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    folder = shutil.copytree(locked, tmp_path / "a matrix")
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_run_redoes_only_what_was_unfinished(project, matrix, tmp_path, number):
+    matrix.declare("small", "second")
+    project.write(WAITS_IN_SECOND)
+    started, marks = tmp_path / "started", f"--env=MARKS={tmp_path}"
+    first = matrix.start(marks)
+    wait_until(lambda: started.exists() and "second" in started.read_text())
+    first.send_signal(number)
+    assert project.finish(first).status == (130 if number == signal.SIGTERM else -number)
+    wait_until(lambda: not project.processes())
+    (tmp_path / "go").touch()
+    assert matrix.run(marks).status == 0
+    assert started.read_text() == "small second second "
+    assert matrix.run(marks, "--shard=1/2").status == 0  # A finished run leaves nothing to resume.
+    assert started.read_text() == "small second second small "
 
-    def run(*args):
-        status = main([*args, "--folder", str(folder), "--cache", str(tmp_path / "cach\xe9")])
-        return status, *capsys.readouterr()
 
-    run.folder = folder
-    return run
+def test_the_time_limit_is_no_verdict(project, matrix):
+    project.write(TRAINS + "        import time; time.sleep(1000)")
+    run = matrix.run("--timeout=3")
+    assert (run.status, matrix.results[0]["cause"]) == (3, "timeout")
+    wait_until(lambda: not project.processes())
 
 
-def test_building_failing_to_build_and_reusing(matrix):
-    status, table, progress = matrix("--format", "json")
-    rows = json.loads(table)["rows"]
-    assert status == 3
-    assert [(row["verdict"], row["cause"]) for row in rows] == [
-        ("unknown", None),
-        ("fails", "no-framework"),
-    ]
-    assert rows[0]["details"].startswith("Could not be built: ")
-    assert "Hash mismatch" in rows[0]["details"]
-    assert "[2/2] no-framework: installing" in progress
-    assert (matrix.folder / rows[1]["sources"][0]).exists()
+def test_asking_for_a_gpu_never_runs_on_the_cpu(matrix):
+    run = matrix.run("--device=real")
+    assert (run.status, matrix.results) == (3, [])
+    assert "--device real needs a GPU" in run.output
 
-    status, table, progress = matrix("no-framework", "--format", "markdown")
-    assert (status, "installing" in progress) == (0, False)
-    assert "reusing the built cell" in progress
-    assert table.strip() == (matrix.folder / "table.md").read_text().strip()
 
-    (matrix.folder / "cells.toml").write_text(CELLS.replace('expect = "no-framework"', ""))
-    status, table, progress = matrix("no-framework")
-    assert status == 1
-    assert "expected it to pass" in progress
+def test_shards_share_the_cells_out(capsys):
+    names = []
+    for shard in "1/3", "2/3", "3/3":
+        assert main(["--folder", str(PUBLISHED), "--all", "--list", "--shard", shard]) == 0
+        names += [line.split()[0] for line in capsys.readouterr().out.splitlines()[1:]]
+    assert sorted(names) == sorted(cell.id for cell in read_matrix(PUBLISHED).cells)
+
+
+def test_merging_other_runs(matrix, tmp_path):
+    matrix.run()
+    elsewhere = shutil.move(matrix.folder / "results", tmp_path / "results")
+    assert "Took in 1 of 1 result" in matrix.run("--merge", tmp_path).output
+    assert "Took in 0 of 1 result" in matrix.run("--merge", elsewhere).output
+    assert [row["name"] for row in matrix.rows] == ["small"]
+    assert matrix.run("--merge", tmp_path / "nothing").status == 2
 
 
 @pytest.mark.parametrize(
-    ("file", "content", "message"),
+    ("file", "content", "args", "message"),
     [
-        ("cells.toml", CELLS.replace("1.16.0", "1.15.0"), "run `nox -s lock -- unbuildable`"),
-        ("locks/no-framework.json", "{", "no-framework.json is not valid JSON"),
-        ("results/unbuildable/x.json", '{"format": 2}', "reads format 1, not 2"),
+        ("locks/small.json", "{", [], "small.json is not valid JSON"),
+        ("results/small/x.json", '{"format": 2}', [], "reads format 1, not 2"),
+        ("cells.toml", 'format=1\ncells.small={python="3.9",framework="a==1"}', [], "--lock small"),
+        ("cells.toml", "format = 1", [], "has no cell"),
+        ("x", "", ["--shard=0/2"], "must be from 1/N to N/N"),
+        ("x", "", ["--mount=absent"], "'absent' does not exist"),
+        ("x", "", ["--project=absent"], "is not a folder"),
+        ("x", "", ["--project=.", "-r", "absent.txt"], "cannot be read"),
     ],
 )
-def test_bad_input_stops_the_run_before_anything_is_built(matrix, file, content, message):
+def test_bad_input_stops_the_run_before_anything_is_built(matrix, file, content, args, message):
     (matrix.folder / file).parent.mkdir(parents=True, exist_ok=True)
     (matrix.folder / file).write_text(content)
-    status, _, progress = matrix()
-    assert (status, "installing" in progress) == (2, False)
-    assert message in progress
+    run = matrix.run(*args)
+    assert (run.status, "installing" in run.output, "Traceback" in run.output) == (2, False, False)
+    assert message in run.output

@@ -10,9 +10,9 @@ import uv
 from support.stacks import follow_fix, library
 
 from pytest_gpuenv.matrix import conda
-from pytest_gpuenv.matrix.__main__ import default_cache
+from pytest_gpuenv.matrix.backends.local import LocalCell
 from pytest_gpuenv.matrix.cells import read_matrix
-from pytest_gpuenv.matrix.local import LocalCell
+from pytest_gpuenv.matrix.job import Job, Options
 from pytest_gpuenv.matrix.locks import read_lock
 
 pytestmark = pytest.mark.slow
@@ -28,10 +28,9 @@ print((torch.version.cuda, torch._C._cudnn.getRuntimeVersion(), torch._C._cuda_g
 def built(name):
     matrix = read_matrix(Path(__file__).parents[2] / "matrix")
     (cell,) = matrix.select([name])
-    local = LocalCell(cell, read_lock(matrix.folder, cell), default_cache())
-    with local.in_use():
-        if not local.is_built():
-            local.build(print)
+    local = LocalCell(Job(cell, read_lock(matrix.folder, cell)))
+    if not local.is_built():
+        local.build(print)
     return local.prefix
 
 
@@ -68,7 +67,7 @@ def only(tmp_path_factory):
 
 def cudnn(tmp_path, *specs):
     (package,) = [each for each in conda.solve(list(specs)) if each["name"] == "cudnn"]
-    conda.install([package], tmp_path / "cudnn", default_cache() / "conda")
+    conda.install([package], tmp_path / "cudnn", Options().cache_here / "conda")
     return tmp_path / "cudnn" / "lib"
 
 

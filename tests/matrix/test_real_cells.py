@@ -3,18 +3,27 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import uv
 
-from pytest_gpuenv.matrix.__main__ import default_cache, main
+from pytest_gpuenv.matrix.__main__ import main
+from pytest_gpuenv.matrix.backends.local import LocalCell
 from pytest_gpuenv.matrix.cells import read_matrix
-from pytest_gpuenv.matrix.local import LocalCell
+from pytest_gpuenv.matrix.job import Job
 from pytest_gpuenv.matrix.locks import read_lock
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
+USES_TENSORFLOW_2 = """
+    import pytest, tensorflow as tf
+
+    @pytest.mark.smoke_train
+    def test_eager(smoke):
+        smoke.step(tf.constant(1.0).numpy())
+"""
 
 
 @pytest.fixture
@@ -66,11 +75,29 @@ def test_the_adapter_on_the_releases_between_oldest_and_newest(run_cell, tmp_pat
     run_cell(cell)
     matrix = read_matrix(ROOT / "matrix")
     (chosen,) = matrix.select([cell])
-    local = LocalCell(chosen, read_lock(matrix.folder, chosen), default_cache())
+    local = LocalCell(Job(chosen, read_lock(matrix.folder, chosen)))
     python, extra = local.prefix / "bin" / "python", tmp_path / "extra"
     install = [uv.find_uv_bin(), "pip", "install", "--python", python, "--target", extra]
     if more:
         subprocess.run([*install, "--no-deps", "pyyaml", "scipy<1.6", *more], check=True)
-    env = {**local.environment(extra), "CUDA_VISIBLE_DEVICES": ""}
+    env = {**local.environment(str(extra)), "CUDA_VISIBLE_DEVICES": ""}
     tests = ["tests/frameworks/tensorflow", f"tests/frameworks/tensorflow{cell[2]}"]
     assert subprocess.run([python, "-m", "pytest", "-q", *tests], cwd=ROOT, env=env).returncode == 0
+
+
+def test_a_project_outside_the_checkout_gets_its_own_table_from_the_wheel(project, tmp_path):
+    venv, install = tmp_path / "venv", [uv.find_uv_bin(), "pip", "install", "--python"]
+    subprocess.run([uv.find_uv_bin(), "build", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    subprocess.run([*install, venv / "bin/python", f"{wheel}[matrix]"], check=True)
+    shutil.copytree(ROOT / "examples/keras", project.folder, dirs_exist_ok=True)
+    project.write("tensorflow>=2\ntqdm", "requirements.txt")
+    project.write("import tqdm", "conftest.py")
+    project.write(USES_TENSORFLOW_2, "test_modern.py")
+    del project.env["PYTHONPATH"]
+    cells = "tf1.15-cuda10.0-cudnn7.6", "tf2.10-cuda11.2-cudnn8.1"
+    run = project.finish(project.spawn([venv / "bin/gpuenv", "matrix", "--device=cpu", *cells]))
+    old, new = json.loads((project.folder / "gpuenv-results/table.json").read_text())["rows"]
+    assert (run.status, old["verdict"], new["verdict"]) == (1, "fails", "works")
+    assert "asks for tensorflow>=2; the cell's tensorflow-gpu==1.15.5 was kept" in old["details"]

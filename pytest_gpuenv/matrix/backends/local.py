@@ -1,0 +1,107 @@
+"""The local backend: a cell is a folder with its own Python, framework and CUDA libraries."""
+
+import os
+import platform
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from .. import wheels
+from ..job import CellError, Job, Progress
+from ..workspace import python_path
+from .backend import Backend
+
+# Unpacked, with the download kept beside it, a cell is about this many times its download.
+_SPACE_PER_DOWNLOAD = 3.5
+_OTHER_ENVIRONMENTS = ("PYTHON", "PYTEST_", "VIRTUAL_ENV", "CONDA_", "LD_PRELOAD", "COV_CORE_")
+# PR_SET_PDEATHSIG, so that a killed run or worker leaves no test that holds the GPU.
+_DYING_WITH_US = (
+    f"import ctypes, os, sys; ctypes.CDLL(None).prctl(1, {signal.SIGKILL:d}); "
+    "os.execv(sys.argv[1], sys.argv[1:])"
+)
+
+
+class LocalCell(Backend):
+    name = "local"
+    python: Path
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._cache = job.options.cache_here
+        self.prefix = self._cache / "cells" / job.cell.id
+        self.python = self.prefix / "bin" / "python"
+        self._stamp = self.prefix / "gpuenv-lock"  # written last, so half a build is no build
+
+    def is_built(self) -> bool:
+        intact = self._stamp.is_file() and self.python.is_file()
+        return intact and self._stamp.read_text("ascii") == self._job.lock.digest
+
+    def build(self, progress: Progress) -> None:
+        from .. import conda  # slow to import
+
+        lock = self._job.lock
+        if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+            raise CellError("cells are locked for Linux on x86-64; try --backend docker.")
+        shutil.rmtree(self.prefix, ignore_errors=True)
+        self._check_space(lock.download_size * _SPACE_PER_DOWNLOAD)
+        try:
+            progress(f"installing {_amount(lock.conda)} from conda-forge")
+            conda.install(lock.conda, self.prefix, self._cache / "conda")
+            progress(f"installing {_amount(lock.pip)} with uv")
+            wheels.install(lock.pip, self.python, self._cache / "uv")
+        except Exception as error:  # py-rattler's errors have no common base.
+            shutil.rmtree(self.prefix, ignore_errors=True)
+            raise CellError(str(error)) from error
+        self._stamp.write_text(lock.digest, "ascii")
+
+    def run(self, work: Path, arguments: list[str], gpu: str | None, log: Path) -> int:
+        options = self._job.options
+        self._link_mounts(work / "project")
+        env = self.environment(python_path(work)) | options.env
+        with log.open("wb") as output:
+            try:
+                return subprocess.call(
+                    [sys.executable, "-I", "-S", "-c", _DYING_WITH_US, self.python, *arguments],
+                    cwd=work / "project",
+                    env=env | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}),
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                    timeout=options.timeout,
+                )
+            except subprocess.TimeoutExpired:
+                raise options.timed_out() from None
+
+    def environment(self, path: str) -> dict[str, str]:
+        """Of the host's libraries, only the driver's may stay in reach."""
+        kept = {k: v for k, v in os.environ.items() if not k.startswith(_OTHER_ENVIRONMENTS)}
+        folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+        driver = [folder for folder in folders if folder and Path(folder, "libcuda.so.1").exists()]
+        return {
+            **kept,
+            "PATH": f"{self.prefix / 'bin'}:{os.environ.get('PATH', os.defpath)}",
+            "LD_LIBRARY_PATH": ":".join([str(self.prefix / "lib"), *driver]),
+            "PYTHONPATH": path,
+            "PYTHONNOUSERSITE": "1",
+        }
+
+    def _check_space(self, needed: float) -> None:
+        self._cache.mkdir(parents=True, exist_ok=True)
+        free = shutil.disk_usage(self._cache).free
+        if free < needed:
+            raise CellError(f"it needs {needed / 1e9:.1f} GB of disk; {free / 1e9:.1f} GB is free.")
+
+    def _link_mounts(self, project: Path) -> None:
+        for mount in self._job.options.mounts:
+            if not os.path.isabs(mount.target):
+                (project / mount.target).parent.mkdir(parents=True, exist_ok=True)
+                (project / mount.target).symlink_to(mount.source)
+            elif Path(mount.target) != mount.source:
+                raise CellError(f"only --backend docker can put a mount at {mount.target}.")
+
+
+def _amount(packages: list[dict[str, Any]]) -> str:
+    return f"{len(packages)} packages ({sum(p['size'] for p in packages) / 1e6:,.0f} MB)"

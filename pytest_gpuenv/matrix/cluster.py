@@ -1,0 +1,82 @@
+"""Runs cells on a Dask cluster that has one worker for each GPU. Only this side saves results."""
+
+import time
+from collections.abc import Iterator
+
+import distributed
+
+from ..findings.finding import counted
+from ..stack.machine import Machine
+from .attempt import attempt
+from .files import MatrixError
+from .host import examine_host
+from .job import CellError, Job, Progress
+from .results import Result
+from .verdicts import blank_result, without_verdict
+from .workspace import code_digest
+
+# To Dask it is only a counter, which keeps a worker to one cell at a time.
+_RESOURCE = "GPU"
+_POLL_SECONDS = 1
+
+
+def run_on_cluster(address: str, say: Progress, jobs: list[Job]) -> Iterator[Result]:
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise CellError(f"no Dask scheduler answers at {address} ({error}).") from None
+    with client:
+        _wait_for_a_worker(client, say)
+        waiting = {
+            client.submit(
+                _on_worker,
+                job,
+                code_digest(),
+                key=f"{job.cell.id}-{client.id}",
+                resources={_RESOURCE: 1},
+            ): job
+            for job in jobs
+        }
+        say(f"Sent {counted(len(jobs), 'cell')} to {address}.")
+        for future in distributed.as_completed(list(waiting), loop=client.loop):
+            yield _result_of(future, waiting.pop(future))
+            future.release()  # or the death of the worker that holds it would run it again
+
+
+def _wait_for_a_worker(client: distributed.Client, say: Progress) -> None:
+    """A job queue may take long to start one. Dask would also wait for one that cannot come."""
+    if not _workers(client):
+        say("Waiting for the cluster's first worker.")
+    while not (workers := _workers(client)):
+        time.sleep(_POLL_SECONDS)
+    if not any(resources.get(_RESOURCE, 0) >= 1 for resources in workers):
+        raise MatrixError(f"No worker takes cells; start each with `--resources {_RESOURCE}=1`.")
+
+
+def _workers(client: distributed.Client) -> list[dict[str, float]]:
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    return [worker["resources"] for worker in workers.values()]
+
+
+def _result_of(future: distributed.Future, job: Job) -> Result:
+    try:
+        return future.result()
+    except Exception as error:  # whatever a worker raises, or Dask says of its death
+        cause = error.cause if isinstance(error, CellError) else None
+        said = str(error) or type(error).__name__
+        blank = blank_result(
+            job, Machine(), "docker" if job.options.backend == "docker" else "local"
+        )
+        return without_verdict(blank, f"Could not be run on the cluster: {said}", cause)
+
+
+def _on_worker(job: Job, digest: str) -> Result:
+    if digest != code_digest():
+        raise CellError("the worker has another pytest-gpuenv; install the same on every host.")
+
+    def progress(text: str) -> None:
+        print(f"{job.cell.id}: {text}", flush=True)
+
+    host = examine_host(job.options, progress)
+    progress(host.describe())
+    return attempt(job, host, progress)

@@ -1,0 +1,45 @@
+{# What the three recipes share. `gpuenv export CELL` fills one in. #}
+# {{ cell.id }}, from pytest-gpuenv. Build it with: docker build --tag cell - < Dockerfile
+{% if not locked %}
+# No cell has locked this combination, so its packages are chosen when it is built.
+{% endif %}
+{% block libraries %}{% endblock %}
+
+FROM {{ base }} AS installer
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends ca-certificates python3-venv
+{% if certificates %}
+COPY host.crt /host.crt
+ENV SSL_CERT_FILE=/host.crt PIP_CERT=/host.crt
+{% endif %}
+ARG PIP_INDEX_URL
+RUN python3 -m venv /tools && /tools/bin/pip install --no-cache-dir {{ tools | join(" ") }}
+LABEL pytest-gpuenv.installer="{{ cell.id }}"
+RUN printf '%s\n' > /conda.txt \
+{% for spec in conda %}
+    {{ spec | quoted }} \
+{% endfor %}
+ && printf '%s\n' > /requirements.txt \
+{% for requirement in pip %}
+    {{ requirement | quoted }} \
+{% endfor %}
+ && printf '%s\n' > /install.py \
+    'import asyncio, rattler, sys' \
+    'specs, system = open("/conda.txt").read().splitlines(), rattler.VirtualPackage.detect()' \
+    'records = asyncio.run(rattler.solve(sys.argv[1:], specs, virtual_packages=system))' \
+    'asyncio.run(rattler.install(records, "/opt/cell", show_progress=False))'
+ARG GPUENV_CONDA_CHANNEL=conda-forge
+ARG UV_DEFAULT_INDEX
+RUN /tools/bin/python /install.py "$GPUENV_CONDA_CHANNEL" \
+ && /tools/bin/uv pip install --no-cache --python /opt/cell/bin/python \
+    {{ "--require-hashes --no-deps " if locked }}--requirement /requirements.txt \
+ && rm -rf ~/.cache \
+ && { /opt/cell/bin/python -m compileall -qq -j0 /opt/cell/lib || true; }
+
+{% block runtime %}{% endblock %}
+COPY --from=installer /opt/cell /opt/cell
+ENV PATH=/opt/cell/bin:$PATH \
+    LD_LIBRARY_PATH=/opt/cell/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LANG=C.UTF-8
+LABEL pytest-gpuenv="{{ cell.id }}"

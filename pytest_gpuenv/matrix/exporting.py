@@ -1,0 +1,53 @@
+"""`gpuenv export`: the file that reproduces a cell, or any other row of the table."""
+
+from pathlib import Path
+
+from ..compat.combinations import Combination, Setup
+from ..compat.releases import Release, releases
+from ..compat.versions import agree, minor, older
+from ..table.rows import Row, published_table
+from .cells import PUBLISHED, Cell, read_matrix
+from .files import MatrixError
+from .locks import Lock, read_lock
+from .recipes import conda_environment, dockerfile
+
+# conda-forge's `cudatoolkit`. Older ones come from apt, and later ones as NVIDIA's wheels.
+_FIRST_IN_CONDA, _FIRST_AS_WHEELS = "9.2", "12"
+# conda-forge has no cuDNN before 7.6, and lacks some later ones; these series are always there.
+_CUDNN_IN_CONDA = ("7.6", "8.0", "8.1", "8.2", "8.4", "8.9")
+
+
+def export(name: str, form: str, folder: Path | None, base: str) -> str:
+    cell, lock = _find(name, folder)
+    return conda_environment(cell, lock) if form == "conda" else dockerfile(cell, lock, base)
+
+
+def _find(name: str, folder: Path | None) -> tuple[Cell, Lock | None]:
+    own = [Path("matrix")] if Path("matrix/cells.toml").exists() else []
+    for matrix in map(read_matrix, [folder] if folder else [*own, PUBLISHED]):
+        for cell in matrix.cells:
+            if cell.id == name:
+                return cell, read_lock(matrix.folder, cell)
+    for row in published_table().rows:
+        if row.name == name:
+            return _cell_for(row), None
+    raise MatrixError(f"There is no cell or row {name!r}; `gpuenv table` lists their names.")
+
+
+def _cell_for(row: Row) -> Cell:
+    release = next(r for r in releases(row.framework) if agree(r.build.version, row.version, 3))
+    python = minor(Combination(release, Setup()).filled_in().python)
+    with_wheels = not older(row.cuda, _FIRST_AS_WHEELS)
+    pin, *pins = release.pip_arguments(with_wheels)
+    if with_wheels:
+        return Cell(row.name, python, pin, pip=pins)
+    if older(row.cuda, _FIRST_IN_CONDA):
+        cudnn = row.cudnn or minor(release.build.cudnn)
+        return Cell(row.name, python, pin, row.cuda, cudnn, pins, apt=True)
+    return Cell(row.name, python, pin, row.cuda, _cudnn_in_conda(row, release), pins)
+
+
+def _cudnn_in_conda(row: Row, release: Release) -> str:
+    """The row's, or else the next, which every such release accepts."""
+    wanted = minor(row.cudnn or release.build.cudnn)
+    return next(version for version in _CUDNN_IN_CONDA if not older(version, wanted))

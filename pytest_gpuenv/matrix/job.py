@@ -1,0 +1,52 @@
+"""All that a host needs to run one cell. It can be sent to another."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import platformdirs
+
+from .cells import Cell
+from .locks import Lock
+from .project import Mount, Project
+
+PLAIN_BASE = "debian:bookworm-slim"
+Progress = Callable[[str], None]
+
+
+class CellError(Exception):
+    """The cell could not be built or started, which is no verdict on it."""
+
+    def __init__(self, message: str, cause: str | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: str = "auto"
+    device: str = "auto"
+    cache: Path | None = None  # None: that of the host
+    timeout: float = 3600
+    base_image: str = PLAIN_BASE
+    network: str | None = None
+    mounts: list[Mount] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    pytest_args: list[str] = field(default_factory=list)
+
+    @property
+    def cache_here(self) -> Path:
+        usual = os.environ.get("GPUENV_CACHE") or platformdirs.user_cache_path("pytest-gpuenv")
+        return Path(self.cache or usual).absolute()
+
+    def timed_out(self) -> CellError:
+        return CellError(f"it was still running after {self.timeout:g} s (--timeout).", "timeout")
+
+
+@dataclass(frozen=True)
+class Job:
+    cell: Cell
+    lock: Lock
+    options: Options = Options()
+    project: Project | None = None

@@ -1,0 +1,43 @@
+import sys
+
+import pytest
+
+from pytest_gpuenv.cli.main import main
+
+TEST, WORKFLOW = "tests/test_gpu_smoke.py", ".github/workflows/gpu-smoke.yml"
+OLD = sys.version_info < (3, 8)
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["import tensorflow as tf\ntf.Session()"]
+    + ([] if OLD else ["import lightning", "import keras", "from flax import nnx", "import spacy"]),
+)
+def test_the_first_test_passes(project, source):
+    project.write(source, "train.py")
+    assert main(["init", str(project.folder)]) == 0
+    assert project.smoke().outcomes == {"test_training": "passed"}
+
+
+def test_the_workflow_installs_what_the_project_asks_for(project):
+    project.write("tensorflow-gpu==1.15.5", "requirements.txt")
+    main(["init", str(project.folder)])
+    workflow = (project.folder / WORKFLOW).read_text()
+    assert 'python-version: "3.7"' in workflow
+    assert "pip install -r requirements.txt" in workflow
+
+
+def test_it_overwrites_nothing(project, capsys):
+    paths = [project.write("mine", name) for name in (TEST, WORKFLOW)]
+    assert main(["init", str(project.folder), "--framework=torch"]) == 0
+    assert [path.read_text() for path in paths] == ["mine", "mine"]
+    assert capsys.readouterr().out.count("Kept ") == 2
+
+
+@pytest.mark.parametrize("source", ["", "import torch, jax"])
+def test_it_does_not_guess(project, capsys, source):
+    project.write(source, "train.py")
+    with pytest.raises(SystemExit, match="2"):
+        main(["init", str(project.folder)])
+    assert "choose one with --framework" in capsys.readouterr().err
+    assert not (project.folder / "tests").exists()

@@ -1,0 +1,108 @@
+"""A user's own tests and requirements in a cell."""
+
+import subprocess
+import sys
+
+import pytest
+from support.cells import TRAINS
+
+from pytest_gpuenv.matrix.__main__ import main
+from pytest_gpuenv.matrix.cells import PUBLISHED
+from pytest_gpuenv.matrix.files import MatrixError
+from pytest_gpuenv.matrix.project import read_project
+
+
+def test_its_requirements_are_installed_and_the_framework_stays(project, matrix):
+    # python-dateutil also asks for six.
+    requirements = "six==1.17.0\r\npython-dateutil\r\npackaging==24.2  # older\r\n-c pins.txt\r\n"
+    (project.folder / "requirements.txt").write_bytes(requirements.encode("utf-16"))
+    project.write("python-dateutil==2.8.2\nidna==3.7", "pins.txt")
+    project.write("VALUE = 1", "src/ours.py")
+    project.write(
+        f"""{TRAINS}
+        import dateutil, importlib.util, ours, packaging, six
+        assert (six.__version__, dateutil.__version__) == ("1.16.0", "2.8.2")
+        assert packaging.__version__ == "24.2" and not importlib.util.find_spec("idna")
+        open("written", "w").close()
+        """
+    )
+    run = matrix.run()
+    assert run.status == 0
+    assert "The project asks for six==1.17.0; the cell's six==1.16.0 was kept." in run.output
+    assert "The project's packaging==24.2 is used, not the lock's" in matrix.rows[0]["details"]
+    assert "1 of 1 marked test passed on the CPU" in matrix.rows[0]["details"]
+    assert not (project.folder / "written").exists()
+
+
+def test_a_requirement_that_needs_another_framework_is_no_verdict(project, matrix):
+    project.write("[project]\nname = 'needy'\nversion = '1'\ndependencies = ['six>1.16']\n"
+                  "[build-system]\nrequires = ['flit_core']\nbuild-backend = 'flit_core.buildapi'",
+                  "needy/pyproject.toml")  # fmt: skip
+    project.write("./needy", "requirements.txt")
+    project.write(TRAINS)
+    run = matrix.run()
+    assert run.status == 3
+    assert "Could not be given the project's requirements" in matrix.results[0]["summary"]
+    assert "six==1.16.0" in matrix.results[0]["summary"]
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "said"),
+    [
+        ("1 / 0", 1, "test_it.py:7: ZeroDivisionError"),
+        ("raise RuntimeError('Found no NVIDIA driver on your system.')", 3, "needs a GPU"),
+        ("gpus = []; gpus[0]", 3, "needs a GPU"),
+    ],
+)
+def test_a_need_for_a_gpu_is_no_failure(project, matrix, code, status, said):
+    project.write(f"{TRAINS}        {code}")
+    assert matrix.run().status == status
+    assert said in matrix.rows[0]["details"]
+
+
+def test_mounts_and_variables(project, matrix):
+    project.write("rows", "data/train.csv")
+    project.write(
+        f"""{TRAINS}
+        import os
+        assert os.path.islink("data") and open("data/train.csv").read() == os.environ["WANTED"]
+        """
+    )
+    assert matrix.run("--mount=data", "--env=WANTED=rows").status == 0
+
+
+def test_from_its_own_noxfile(project, matrix):
+    project.write("from pytest_gpuenv.matrix.session import matrix", "noxfile.py")
+    project.write(TRAINS)
+    run = project.finish(project.spawn([sys.executable, "-m", "nox", "-s", "matrix"]))
+    assert (run.status, matrix.rows[0]["verdict"]) == (0, "works")
+
+
+@pytest.mark.parametrize(
+    ("source", "requirements", "cells"),
+    [
+        ("import torch", "", ["torch2.8"]),
+        ("import keras", "tensorflow>=2.14", ["tf2.15-and-cuda", "tf2.22-and-cuda"]),
+        ("", "tensorflow-gpu==1.15.*", ["tf1.15-cuda10.0-cudnn7.6"]),
+    ],
+)
+def test_of_our_cells_it_gets_those_that_suit_it(project, capsys, source, requirements, cells):
+    project.write(source, "train.py")
+    project.write(requirements, "requirements.txt")
+    assert main(["--list", f"--folder={PUBLISHED}", f"--project={project.folder}"]) == 0
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[1:]] == cells
+
+
+def test_what_is_copied(project, tmp_path):
+    for name in "kept.py", "env/pyvenv.cfg", "ignored/x", "caf\xe9/a b.txt":
+        project.write("", name)
+    project.write("ignored/", ".gitignore")
+    (project.folder / "loop").symlink_to(".")
+    subprocess.run(["git", "init", "-q"], cwd=project.folder, check=True)
+    read_project(project.folder, [], []).unpack(tmp_path / "copy")
+    copied = sorted(path.name for path in (tmp_path / "copy").rglob("*") if path.is_file())
+    assert copied == [".gitignore", "a b.txt", "kept.py"]
+    with (project.folder / "data.bin").open("wb") as file:
+        file.truncate(2**30)
+    with pytest.raises(MatrixError, match=r"limit of 512 MiB .* at data\.bin.* --mount"):
+        read_project(project.folder, [], [])

@@ -1,0 +1,58 @@
+"""Small real cells: a Python from conda-forge, wheels through uv, and no large framework."""
+
+import json
+import shutil
+import sys
+
+from pytest_gpuenv.matrix.__main__ import main
+
+SMALL = """
+python = "3.11"
+framework = "six==1.16.0"
+"""
+#: It passes with no framework at all.
+TRAINS = """
+    import pytest
+
+    @pytest.mark.smoke_train(placement=False)
+    def test_it(smoke):
+        smoke.step(1.0)
+"""
+
+
+def lock_small_cell(folder):
+    (folder / "cells.toml").write_text(f"format = 1\n[cells.small]{SMALL}")
+    assert main(["--lock", "--folder", str(folder)]) == 0
+    return folder / "locks" / "small.json"
+
+
+class SmallMatrix:
+    """A project's own matrix/, and runs of `gpuenv matrix` in that project."""
+
+    def __init__(self, project, lock, cache, *usual):
+        self.folder, self.cache = project.folder / "matrix", cache
+        self._project, self._lock, self._usual = project, lock, usual
+        project.env.update(CUDA_VISIBLE_DEVICES="", GPUENV_CACHE=str(cache))
+        self.declare("small")
+
+    def declare(self, *names, more=""):
+        (self.folder / "locks").mkdir(parents=True, exist_ok=True)
+        cells = "".join(f"[cells.{name}]{SMALL}{more}\n" for name in names)
+        (self.folder / "cells.toml").write_text(f"format = 1\n{cells}")
+        for name in names:
+            shutil.copy(self._lock, self.folder / "locks" / f"{name}.json")
+
+    def start(self, *args):
+        command = [sys.executable, "-m", "pytest_gpuenv", "matrix", *self._usual, *args]
+        return self._project.spawn(list(map(str, command)))
+
+    def run(self, *args):
+        return self._project.finish(self.start(*args))
+
+    @property
+    def results(self):
+        return [json.loads(path.read_text()) for path in sorted(self.folder.glob("results/*/*"))]
+
+    @property
+    def rows(self):
+        return json.loads((self.folder / "table.json").read_text())["rows"]

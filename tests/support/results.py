@@ -1,0 +1,30 @@
+"""Results that are judged from made-up reports."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_gpuenv.findings.finding import Finding
+from pytest_gpuenv.findings.report import make_report
+from pytest_gpuenv.matrix.cells import Cell
+from pytest_gpuenv.matrix.job import Job
+from pytest_gpuenv.matrix.locks import Lock
+from pytest_gpuenv.matrix.verdicts import blank_result, judge
+from pytest_gpuenv.stack.machine import Gpu, Machine
+
+CELL = Cell("one", "3.11", "tensorflow[and-cuda]==2.22.0")
+CARD = Machine([Gpu("Tesla T4", "GPU-1", "7.5", 1, 1)], "550.54")
+LOADS = {"name": "libcublas.so.12", "path": "<cell>/lib/x", "version": "12.9.1", "error": None}
+MISSING = {"name": "libcudnn.so.9", "path": None, "version": None, "error": "not found"}
+
+
+def result_of(
+    device="cpu", causes=(), severity="note", libraries=(LOADS,), test="a::b", outcome="passed",
+    cell=CELL, project=None,
+):  # fmt: skip
+    findings = [Finding(cause, f"{cause}.", severity=severity) for cause in causes]
+    machine = CARD if device == "real" else Machine()
+    environment = {**machine.to_json(), "frameworks": [{"libraries": list(libraries)}]}
+    tests = [{"id": test, "outcome": outcome}]
+    report = make_report(findings, device, 0, environment=environment, tests=tests)
+    blank = blank_result(Job(cell, Lock([], [])), Machine(), "local")
+    return judge(replace(blank, project=project), report, Path())

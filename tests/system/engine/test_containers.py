@@ -1,0 +1,109 @@
+"""The Docker backend on small cells. After each test, no container may be left."""
+
+import signal
+import sys
+
+import pytest
+from support.cells import TRAINS
+from support.project import wait_until
+
+WAITS = f"""{TRAINS}
+        import time
+        open("/marks/started", "w").close()
+        time.sleep(1000)
+"""
+
+
+@pytest.fixture
+def waiting(project, matrix, tmp_path):
+    """A run that is in mid-cell."""
+    project.write(WAITS)
+    running = matrix.start(f"--mount={tmp_path}:/marks:rw")
+    wait_until(lambda: (tmp_path / "started").exists() or running.poll() is not None)
+    return running
+
+
+def test_what_a_cell_gets_and_that_its_image_is_reused(project, matrix, engine):
+    project.env["SECRET"] = "of the host"
+    project.write("rows", "data/train.csv")
+    project.write("python-dateutil", "requirements.txt")
+    project.write(
+        f"""{TRAINS}
+        import dateutil, os, shutil, socket
+        assert [name for _, name in socket.if_nameindex()] == ["lo"]
+        assert shutil.disk_usage("/dev/shm").total >= 2**33
+        assert "SECRET" not in os.environ
+        assert open("data/train.csv").read() == os.environ["WANTED"]
+        open("written", "w").close()
+        with pytest.raises(OSError, match="Read-only"):
+            open("data/new", "w")
+        """
+    )
+    first = matrix.run("--mount=data", "--env=WANTED=rows")
+    assert (first.status, engine.containers()) == (0, [])
+    assert (matrix.results[0]["backend"], matrix.results[0]["evidence"]) == ("docker", ["loaded"])
+    assert not (project.folder / "written").exists()
+
+    online = matrix.run("--mount=data", "--env=WANTED=rows", "--network=host")
+    assert (online.status, "reusing the built cell" in online.output) == (1, True)
+    assert matrix.results[0]["summary"].startswith("test_it.py:9: AssertionError")
+
+
+def test_a_cell_on_an_image_of_its_own_and_its_export(project, matrix, engine):
+    matrix.declare("small", more='cuda = "11.8"\nimage = "gpuenv-test-base"')
+    project.write(TRAINS)
+    assert matrix.run("--lock").status == 0
+    assert matrix.run().status == 0
+    export = [sys.executable, "-m", "pytest_gpuenv", "export", "small"]
+    assert "FROM gpuenv-test-base\n" in project.finish(project.spawn(export)).output
+    assert "Left out, since they need --backend docker" in matrix.run("--backend=local").output
+
+
+def test_a_refused_gpu(project, matrix, engine, stand_in_gpus):
+    stand_in_gpus(1)
+    run = matrix.run()
+    assert (run.status, matrix.results, engine.containers()) == (3, [], [])
+    assert "container-without-gpu: Docker gives no GPU (could not select device" in run.output
+    assert (
+        "Backend: local, since Docker gives no GPU"
+        in matrix.run("--backend=auto", "--shard=2/2").output
+    )
+
+
+def test_a_missing_image(matrix):
+    run = matrix.run("--base-image=localhost:1/absent")
+    assert (run.status, matrix.results[0]["verdict"]) == (3, "unknown")
+    assert "the image localhost:1/absent is not here, and cannot be pulled" in run.output
+
+
+def test_the_time_limit(project, matrix, engine, tmp_path):
+    project.write(WAITS)
+    run = matrix.run("--timeout=5", f"--mount={tmp_path}:/marks:rw")
+    assert (run.status, matrix.results[0]["cause"], engine.containers()) == (3, "timeout", [])
+    assert "still running after 5 s" in run.output
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_and_a_schedulers_signal(project, engine, waiting, number):
+    assert len(engine.containers()) == 1
+    waiting.send_signal(number)
+    run = project.finish(waiting)
+    assert (run.status, "Interrupted." in run.output, engine.containers()) == (130, True, [])
+
+
+def test_even_a_killed_run_leaves_no_container(engine, waiting):
+    assert len(engine.containers()) == 1
+    waiting.kill()
+    wait_until(lambda: not engine.containers())
+
+
+def test_an_engine_that_stops(project, matrix, engine, waiting):
+    engine.stop()
+    try:
+        runs = project.finish(waiting), matrix.run()
+    finally:
+        engine.start()
+    for run in runs:
+        assert (run.status, "Traceback" in run.output) == (3, False)
+    assert "no verdict" in runs[0].output
+    assert "the Docker engine does not answer" in runs[1].output
