@@ -42,9 +42,10 @@ def main(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     except (OSError, ValueError) as error:
         parser.error(str(error))
     steps = [
-        f"Put your own {framework} training into the test, and run it:",
+        "Put your own training into the test, and run it:",
         "  pytest --gpu-smoke                     on a GPU",
         "  pytest --gpu-smoke --gpu-device=cpu    without one",
+        "  gpuenv matrix                          on other versions of the framework and CUDA",
     ]
     hint = f"For the workflow, set the repository variable {_SOURCE_VARIABLE} to pytest-gpuenv's "
     show("\n".join(lines), "\n".join(steps), "" if source else f"{hint}git+https address.")

@@ -3,9 +3,10 @@
 import codecs
 import re
 from pathlib import Path
-from typing import Dict, Iterator, List, NamedTuple, Sequence, Tuple
+from typing import Any, Dict, Iterator, List, NamedTuple, Sequence, Set, Tuple
 
 from packaging.markers import InvalidMarker, Marker
+from packaging.utils import canonicalize_name
 
 from ..findings.causes import parse_toml
 from . import typed
@@ -18,6 +19,7 @@ _FRAMEWORK = re.compile(r"(tensorflow([-_][gc]pu)?|torch|jax)\s*($|[\[<>=~!(])",
 _PIN = re.compile(r"([\w.-]+)\s*===?\s*(\d[\w.]*)")
 _INCLUDE = re.compile(r"(?:-r|--requirement|(-c|--constraint))[ =]*(.+)")
 _ITSELF = re.compile(r"((-e|--editable)[ =]+)?\./?(\[.*\])?")
+_WITH_EXTRAS = re.compile(r"([\w.-]+)\s*\[(.*)\]")
 _TORCH_INDEX = re.compile(r"-.*download\.pytorch\.org/whl/(?:\w+/)?(cpu|rocm|xpu|cu\d+)")
 _JAX_CUDA = re.compile(r"jax.*cuda", re.IGNORECASE)
 _PLATFORMS = {"linux": "linux", "windows": "win32", "darwin": "darwin"}
@@ -53,13 +55,31 @@ def _declared(pyproject: Path, extras: Sequence[str]) -> List[str]:
     text = _text(pyproject) if pyproject.is_file() else ""
     try:
         data = parse_toml(text)
-        project = data.get("project", {})
-        groups = [project.get("dependencies", [])]
-        for named in project.get("optional-dependencies", {}), data.get("dependency-groups", {}):
-            groups += [named.get(name, []) for name in ("test", "tests", *extras)]
-        return [line for group in groups for line in group if isinstance(line, str)]
+        wanted = [{"include-group": name} for name in ("test", "tests", *extras)]
+        lines = data.get("project", {}).get("dependencies", []) + wanted
+        return list(_spelled_out(lines, data, set()))
     except (ValueError, AttributeError, TypeError) as error:
         raise ValueError(f"{str(pyproject)!r} cannot be read: {error}") from None
+
+
+def _spelled_out(entries: List[Any], data: Dict[str, Any], seen: Set[str]) -> Iterator[str]:
+    """A project names itself to include its own extras, which no index is to be asked for."""
+    project = data.get("project", {})
+    own_name = canonicalize_name(project.get("name", ""))
+    for entry in entries:
+        if isinstance(entry, str):
+            match = _WITH_EXTRAS.match(entry)
+            if not (match and canonicalize_name(match[1]) == own_name):
+                yield entry
+                continue
+            names = re.findall(r"[\w.-]+", match[2])
+        else:
+            names = [entry.get("include-group")]
+        for name in sorted(set(names) - seen):
+            seen.add(name)
+            extra = project.get("optional-dependencies", {}).get(name, [])
+            group = data.get("dependency-groups", {}).get(name, [])
+            yield from _spelled_out(extra + group, data, seen)
 
 
 def read_requirements(path: Path, setup: Setup) -> Requirements:
@@ -92,7 +112,7 @@ def _lines(
     """Each with whether it is only a constraint."""
     if path.resolve() in including:
         return
-    for line in re.sub(r"\\\r?\n", " ", _text(path)).splitlines():
+    for line in re.sub(r"\\(\r\n?|\n)", " ", _text(path)).splitlines():
         line = re.sub(r"(^|\s)#.*", "", line).strip()
         included = _INCLUDE.match(line)
         if included and "://" not in line:

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from ..compat.versions import minor
 from . import wheels
 from .cells import Cell
 from .job import Job
@@ -16,20 +17,20 @@ from .pins import family, split_pin
 # These make a cell what it is, together with its framework.
 _OF_THE_STACK = re.compile(r"nvidia-(?!ml-py)|cuda-|jaxlib$|jax-cuda|triton$")
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*(?=\s*($|[\[<>=~!;@(]))")
+# The cell chooses the build, also of torchvision and its like, which must match that of torch.
+_INDEX_OF_BUILDS = re.compile(r"-.*\bpytorch\.org/whl")
+_BUILD = re.compile(r"(?<=\d)\+(cpu|cu\d|rocm|xpu)[\w.]*(?=\s*($|[;,]))")
 _NEVER = "; sys_platform == 'never'"
 
 
 def overruled(cell: Cell, lines: Sequence[str]) -> list[str]:
     """The requirements that rule out the cell's version of its framework."""
     framework, _, version = split_pin(cell.framework)
-    wanted = filter(None, (_parsed(line) for line in lines if family(_name(line)) == framework))
-    here = {"python_version": cell.python, "python_full_version": cell.python}
-    here |= {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64"}
+    wanted = (_in_force(cell, line) for line in lines if family(_name(line)) == framework)
     return [
         str(each)
-        for each in wanted
-        if (each.marker is None or each.marker.evaluate(here))
-        and not each.specifier.contains(version, prereleases=True)
+        for each in filter(None, wanted)
+        if not each.specifier.contains(version, prereleases=True)
     ]
 
 
@@ -41,7 +42,7 @@ def install(job: Job, work: Path, python: Path | None) -> list[str]:
     kept = f"the cell's {job.cell.framework} was kept"
     ignored = overruled(job.cell, [*lines.wanted, *lines.constraints])
     notes = [f"The project asks for {line}; {kept}." for line in ignored]
-    wanted = [line for line in lines.wanted if not _is_held(job.cell, _name(line))]
+    wanted = _free(job.cell, lines.wanted)
     if not wanted:
         return notes
     shared = [*wheels.target(job.cell.python), "--cache-dir", str(job.options.cache_here / "uv")]
@@ -60,7 +61,7 @@ def _solve(
     assert job.project
     cell, (framework, _, _) = job.cell, split_pin(job.cell.framework)
     pins = {name: f"{name}=={version}" for name, version in locked.items()}
-    own = [line for line in job.project.requirements.constraints if not _is_held(cell, _name(line))]
+    own = _free(cell, job.project.requirements.constraints)
     twins = {framework, f"{framework}-gpu", f"{framework}-cpu"} - pins.keys()
     files = {
         "constraints": [*(pin for name, pin in pins.items() if _is_held(cell, name)), *own],
@@ -73,6 +74,15 @@ def _solve(
     options += ["--no-header", "--no-annotate", "--emit-index-url", "--emit-find-links"]
     everything = [*pip_requirements(cell), *wanted]
     return wheels.run_uv("compile", everything, *options, cwd=work / "project").splitlines()
+
+
+def _free(cell: Cell, lines: Sequence[str]) -> list[str]:
+    """What the project may choose."""
+    return [
+        _BUILD.sub("", line)
+        for line in lines
+        if not (_is_held(cell, _name(line)) or _INDEX_OF_BUILDS.match(line))
+    ]
 
 
 def _is_news(cell: Cell, line: str, locked: dict[str, str]) -> bool:
@@ -91,8 +101,12 @@ def _name(line: str) -> str:
     return canonicalize_name(match.group()) if match else ""
 
 
-def _parsed(line: str) -> Requirement | None:
+def _in_force(cell: Cell, line: str) -> Requirement | None:
+    """None if it is for another system or Python, or cannot be understood."""
+    here = {"python_version": minor(cell.python), "python_full_version": cell.python}
+    here |= {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64"}
     try:
-        return Requirement(re.sub(r"\+\w+", "", line))  # The cell chooses the build.
-    except InvalidRequirement:
+        wanted = Requirement(re.sub(r"\+[\w.]+", "", line))  # without its build
+        return wanted if wanted.marker is None or wanted.marker.evaluate(here) else None
+    except ValueError:
         return None

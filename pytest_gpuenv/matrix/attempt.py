@@ -1,5 +1,7 @@
 """One cell on this machine: build it, run its tests, and judge the report."""
 
+import argparse
+import contextlib
 import dataclasses
 import json
 import os
@@ -19,6 +21,9 @@ from .wheels import UvError
 from .workspace import REPORT, workspace
 
 _END_OF_LOG = 32 * 1024
+_PYTEST_BROKE = (3, 4)  # its statuses for an internal error and for bad usage
+# As TensorFlow logs the host's name, and as pytest names its folder after the user.
+_HOST_OR_USER = re.compile(r"(\bfor host: |\] hostname: |this host \(|pytest-of-)[\w.@-]+")
 
 
 def attempt(job: Job, host: Host, progress: Progress) -> Result:
@@ -59,16 +64,25 @@ def _arguments(job: Job, device: str) -> list[str]:
     framework, _, _ = split_pin(job.cell.framework)
     arguments = ["-m", "pytest", "-p", "pytest_gpuenv.plugin", "--rootdir=.", "-v", "--gpu-smoke"]
     arguments += [f"--gpu-frameworks={framework}"] if framework in FRAMEWORKS else []
-    arguments += job.options.pytest_args
+    arguments += _keeping_our_checks(job.options.pytest_args)
     return [*arguments, f"--gpu-device={device}", f"--gpu-report=../{REPORT}"]
 
 
+def _keeping_our_checks(arguments: list[str]) -> list[str]:
+    """-k is for choosing among the project's tests. Of two, pytest takes the last."""
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("-k", nargs="?")
+    chosen = parser.parse_known_args(arguments)[0].k
+    return [*arguments, "-k", f"({chosen}) or gpuenv"] if chosen else arguments
+
+
 def _report(work: Path, status: int, log: Path) -> dict[str, Any]:
-    try:
-        return json.loads((work / REPORT).read_text("utf-8"))
-    except (OSError, ValueError):
-        said = [line for line in _end_of(log) if re.match(r"E |.*(error|ERROR|Error):", line)]
-        raise CellError(" ".join([f"pytest ended with status {status}.", *said[-1:]])) from None
+    with contextlib.suppress(OSError, ValueError):
+        report = json.loads((work / REPORT).read_text("utf-8"))
+        if status not in _PYTEST_BROKE or report["outcome"] != "inconclusive":
+            return report
+    said = [line for line in _end_of(log) if re.match(r"E |.*(error|ERROR|Error):", line)]
+    raise CellError(" ".join([f"pytest ended with status {status}.", *said[-1:]]))
 
 
 def _end_of(log: Path) -> list[str]:
@@ -81,11 +95,11 @@ def _end_of(log: Path) -> list[str]:
 
 
 def _anonymous(data: Any, prefix: Path, cache: Path) -> Any:
-    """Results are published, so they name no folder of this machine."""
+    """Results are published, so they name no host, user or folder of this machine."""
     text = json.dumps(data)
     for folder, name in (prefix, "<cell>"), (cache, "<cache>"), (Path.home(), "~"):
         for path in folder.resolve(), folder:
             if path.name:
                 spelled = re.escape(json.dumps(str(path))[1:-1])
                 text = re.sub(rf"(?<![\w>]){spelled}(?![\w-])", name, text)
-    return json.loads(text)
+    return json.loads(_HOST_OR_USER.sub(r"\1*", text))

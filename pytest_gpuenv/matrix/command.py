@@ -55,6 +55,8 @@ def _carry_out(plan: Plan) -> int:
     jobs, results = ([], []) if given.table or given.merge else _run(plan)
     table = publish(plan.matrix, plan.results, results)
     print_table(table, given.format, explained={result.cell for result in results})
+    if results:
+        _warn_of_earlier_results(plan, results[0].project)
     _say(f"The results and the table are in {plan.results}")
     return _status(jobs, results)
 
@@ -68,6 +70,8 @@ def _run(plan: Plan) -> tuple[list[Job], list[Result]]:
     ]
     if len(runnable) < len(jobs):
         left_out = ", ".join(job.cell.id for job in jobs if job not in runnable)
+        if not (runnable or given.shard):
+            raise CellError(f"No cell can run without --backend docker: {left_out}")
         _say(f"Left out, since they need --backend docker: {left_out}")
     whose = f"the tests of {plan.project.resolve().name}" if plan.project else "the built-in checks"
     _say(f"Running {whose} in {counted(len(runnable), 'cell')}.")
@@ -77,6 +81,13 @@ def _run(plan: Plan) -> tuple[list[Job], list[Result]]:
     if given.fresh:
         journal.clear()
     return runnable, run_jobs(runnable, execute, journal, plan.results, _say)
+
+
+def _warn_of_earlier_results(plan: Plan, project: str | None) -> None:
+    cells = {each.cell for each in read_results(plan.results).values() if each.project != project}
+    if cells:
+        names = ", ".join(sorted(cells))
+        _say(f"Rows from another state of the project, or from other options, remain for: {names}")
 
 
 def _executor(plan: Plan) -> tuple[Executor, str, bool]:
@@ -123,7 +134,7 @@ def _merge(plan: Plan, folders: list[Path]) -> None:
     results: list[Result] = []
     for folder in folders:
         found = read_results(folder) or read_results(folder, "*/*.json")
-        if not found:
+        if not (found or (folder / "table.json").exists()):  # A shard may have had no cell.
             raise MatrixError(f"{folder} has no results/CELL/MACHINE.json.")
         results += found.values()
     is_published = plan.matrix.published and plan.results == plan.matrix.folder

@@ -1,5 +1,6 @@
 """All that a host needs to run one cell. It can be sent to another."""
 
+import hashlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -50,3 +51,13 @@ class Job:
     lock: Lock
     options: Options = Options()
     project: Project | None = None
+
+    @property
+    def project_digest(self) -> str | None:
+        """Of the project, and of the options that change what its tests do."""
+        if not self.project:
+            return None
+        options = self.options
+        mounts = sorted((mount.target, mount.writable) for mount in options.mounts)
+        given = options.pytest_args, sorted(options.env.items()), mounts, options.network
+        return hashlib.sha256(repr((self.project.digest, given)).encode()).hexdigest()

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..compat.versions import release
 from ..frameworks.project import sources_in
 from .additions import overruled
 from .arguments import options_of
@@ -75,11 +76,27 @@ def _has_marked_tests(folder: Path) -> bool:
 
 
 def _suiting(project: Project, cells: list[Cell]) -> list[Cell]:
-    """The sound cells of its frameworks; of those, the ones that its requirements allow, if any."""
+    """For each of its frameworks, the sound cells that come nearest to its requirements."""
     sound = [c for c in cells if not c.expect and split_pin(c.framework)[0] in project.frameworks]
     if not sound:
         raise MatrixError(
             f"{project.name} uses none of tensorflow, torch and jax, as far as its files show. "
             "Name the cells to run; `--list --all` shows them."
         )
-    return [cell for cell in sound if not overruled(cell, project.requirements.wanted)] or sound
+    lines = [*project.requirements.wanted, *project.requirements.constraints]
+    suiting = []
+    for framework in project.frameworks:
+        gaps = [(c, _gap(c, lines)) for c in sound if split_pin(c.framework)[0] == framework]
+        least = min((gap for _, gap in gaps), default=None)
+        suiting += [cell for cell, gap in gaps if gap == least]
+    return suiting
+
+
+def _gap(cell: Cell, requirements: list[str]) -> tuple[int, ...]:
+    """In major and minor versions. Empty, and so least, if they allow the cell."""
+    against = overruled(cell, requirements)
+    if not against:
+        return ()
+    asked = *release(against[0].rpartition("]")[2]), 0  # after any extras
+    ours = release(split_pin(cell.framework)[2])
+    return tuple(abs(one - other) for one, other in zip(asked, ours, strict=False))

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import io
 import os
+import re
 import shutil
 import subprocess
 import zipfile
@@ -17,6 +18,8 @@ from .files import MatrixError
 
 _LARGEST = 512 * 1024**2
 _MOST_FILES = 100_000
+# They grow during a run, which would make it another project for each shard and each resumption.
+_RUNS_LOG = re.compile(r"slurm-[\d_]+\.out|nohup\.out")
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ def _files(folder: Path, left_out: set[Path]) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder, followlinks=True):
         paths = [Path(parent, name) for name in sorted(folders)]
         folders[:] = [path.name for path in paths if _is_entered(path, folder, left_out)]
-        paths = [Path(parent, name) for name in sorted(files)]
+        paths = [Path(parent, name) for name in sorted(files) if not _RUNS_LOG.fullmatch(name)]
         yield from (path for path in paths if path not in left_out and path.is_file())
 
 

@@ -14,7 +14,7 @@ from .files import MatrixError, read_json
 class Result:
     cell: str
     lock: str
-    date: str
+    date: str  # and time, in UTC
     machine: dict[str, Any]
     framework: str
     package: str
@@ -32,7 +32,7 @@ class Result:
     libraries: list[dict[str, Any]] = field(default_factory=list)
     tests: dict[str, str] = field(default_factory=dict)
     backend: str = "local"
-    project: str | None = None  # the hash of the project whose tests ran
+    project: str | None = None  # the hash of the project whose tests ran, with their options
     notes: list[str] = field(default_factory=list)
     log: list[str] = field(default_factory=list)
 

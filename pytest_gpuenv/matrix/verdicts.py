@@ -1,32 +1,28 @@
 """From the report of a cell's tests to a verdict, and what it rests on."""
 
-import contextlib
 import datetime
 import platform
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from ..compat.releases import FRAMEWORKS
 from ..compat.versions import agree, minor
-from ..findings.causes import catalogue
 from ..findings.finding import Finding, counted
 from ..stack.machine import Machine
+from .blame import Json, errors_of, excuse, faults, is_of_stack
 from .job import Job
 from .pins import split_pin
 from .results import Result
 
-Json = dict[str, Any]
 _BUILT_IN = ("gpuenv/", "gpuenv::")
-_NEEDS_A_GPU = ("device-unavailable", "checkpoint-device", "cpu-only-build", "no-gpu-kernel")
-_SPEAKS_OF_A_GPU = re.compile(r"gpu|cuda|cudnn|nccl|nvidia", re.IGNORECASE)
 
 
 def blank_result(job: Job, machine: Machine, backend: str) -> Result:
-    cell, today = job.cell, datetime.datetime.now(datetime.timezone.utc).date().isoformat()
+    cell, now = job.cell, datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
     stack = *split_pin(cell.framework), cell.python, cell.cuda, cell.cudnn
-    result = Result(cell.id, job.lock.digest, today, _describe(machine.to_json()), *stack, "")
-    return replace(result, backend=backend, project=job.project.digest if job.project else None)
+    result = Result(cell.id, job.lock.digest, now, _describe(machine.to_json()), *stack, "")
+    return replace(result, backend=backend, project=job.project_digest)
 
 
 def without_verdict(result: Result, summary: str, cause: str | None = None) -> Result:
@@ -59,8 +55,14 @@ def judge(blank: Result, report: Json, project: Path) -> Result:
         return _failing(result, unlike.to_json(), "declaration")
     on_gpu = result.device == "real" and "gpuenv::usable_gpu" not in result.tests
     named = all(result.machine.values())
-    result = replace(result, evidence=["loaded", "gpu"] if on_gpu and named else ["loaded"])
+    if _stack_was_checked(result, report):
+        result = replace(result, evidence=["loaded", "gpu"] if on_gpu and named else ["loaded"])
     return _decide(result, on_gpu, project)
+
+
+def _stack_was_checked(result: Result, report: Json) -> bool:
+    """Without a GPU, only that check can tell a wrong cell from a sound one."""
+    return bool(report["environment"]["frameworks"]) or result.framework not in FRAMEWORKS
 
 
 def _unlike_its_declaration(declared: Result, loaded: dict[str, str | None]) -> Finding | None:
@@ -83,18 +85,18 @@ def _doubt(result: Result) -> str | None:
 
 
 def _doubt_of_tests(result: Result, report: Json, project: Path) -> str | None:
-    if _faults(result, project):
+    if faults(result, project):
         return None
-    for finding in _errors(result):
-        if _needs_a_gpu(finding, result, project):
-            if result.project:
-                return f"The project needs a GPU, and had none. {_in_words(finding)}"
-        elif _is_the_machines_fault(finding, result):
-            return f"This machine could not run it. {_in_words(finding)}"
+    for finding in errors_of(result):
+        if reason := excuse(finding, result, project):
+            return f"{reason} {_in_words(finding)}"
     theirs = _outcomes_of_project(result)
     if result.project and "passed" not in theirs:
         skipped = "Each marked test was skipped or inconclusive; the log says why."
-        return skipped if theirs else "The project has no marked test; `gpuenv init` writes one."
+        none = "The project has no marked test, or none was selected. `gpuenv init` writes one."
+        return skipped if theirs else none
+    if not _stack_was_checked(result, report):
+        return "The built-in check of CUDA's libraries was deselected; see -m and pytest's addopts."
     if report["outcome"] == "inconclusive":
         return "The smoke suite was inconclusive."
     if result.device == "cpu" and not (result.libraries or result.project):
@@ -102,60 +104,15 @@ def _doubt_of_tests(result: Result, report: Json, project: Path) -> str | None:
     return None
 
 
-def _faults(result: Result, project: Path) -> list[Json]:
-    """Likeliest first. On the CPU a fault of the stack is a mere note to pytest."""
-    errors = [
-        finding
-        for finding in _errors(result)
-        if not (_needs_a_gpu(finding, result, project) or _is_the_machines_fault(finding, result))
-    ]
-    if result.device == "real":
-        blamed = any(catalogue()[f["cause"]].group == "Machine" for f in _errors(result))
-        return [] if blamed else errors
-    read_from_files = [f for f in result.findings if _is_of_stack(f) and f["severity"] != "error"]
-    return read_from_files + errors
-
-
-def _needs_a_gpu(finding: Json, result: Result, project: Path) -> bool:
-    """Before 1.14, TensorFlow's GPU build needs the driver even to be imported."""
-    if result.device != "cpu":
-        return False
-    if finding["cause"] in ("no-gpu", "no-driver", "gpu-hidden", *_NEEDS_A_GPU):
-        return bool(result.project) or finding["cause"] == "no-driver"
-    text = f"{finding['message']} {_source_near(finding, project)}"
-    is_own_check = finding["cause"] in ("exception", "crashed") and _SPEAKS_OF_A_GPU.search(text)
-    return bool(result.project and is_own_check)
-
-
-def _source_near(finding: Json, project: Path) -> str:
-    """The line that raised, and the one before, which may be its `if`."""
-    with contextlib.suppress(OSError, TypeError):
-        path, line = project / finding["location"]["file"], finding["location"]["line"]
-        lines = path.read_text("utf-8", "replace").splitlines()[max(0, line - 2) : line]
-        guards = [text for text in lines[:-1] if text.lstrip().startswith("if ")]
-        return " ".join(guards + lines[-1:]).replace("gpu_device", "")
-    return ""
-
-
-def _is_the_machines_fault(finding: Json, result: Result) -> bool:
-    """Or may be: a shared or slow machine runs out of memory and time with any cell."""
-    if finding["cause"] == "crashed":
-        return "SIGKILL" in finding["message"]
-    group = catalogue()[finding["cause"]].group
-    in_their_code = result.project and finding["location"]
-    slow = finding["cause"] == "timeout" or (group == "Stalls" and not in_their_code)
-    return slow or group == "Machine" or finding["cause"] == "out-of-memory"
-
-
 def _decide(result: Result, on_gpu: bool, project: Path) -> Result:
-    fault = next(iter(_faults(result, project)), None)
+    fault = next(iter(faults(result, project)), None)
     if fault is None:
         decided_by = "smoke suite" if on_gpu or result.project else "load"
         summary = _passing(result, "a GPU" if on_gpu else "the CPU")
         return replace(result, verdict="works", decided_by=decided_by, summary=summary)
     if on_gpu:
         return _failing(result, fault, "smoke suite")
-    if _is_of_stack(fault) and any(library["error"] for library in result.libraries):
+    if is_of_stack(fault) and any(library["error"] for library in result.libraries):
         return _failing(result, fault, "load")
     by_rule = fault["cause"] == "cudnn-version-mismatch"
     return _failing(result, fault, "version rule" if by_rule else "smoke suite")
@@ -163,7 +120,7 @@ def _decide(result: Result, on_gpu: bool, project: Path) -> Result:
 
 def _passing(result: Result, where: str) -> str:
     loads = f"{len(result.libraries)} libraries load"
-    if _errors(result):
+    if errors_of(result):
         return f"{loads}. This build cannot be imported without a driver, so nothing was trained."
     if result.project:
         theirs = _outcomes_of_project(result)
@@ -180,14 +137,6 @@ def _failing(result: Result, fault: Json, decided_by: str) -> Result:
 def _in_words(finding: Json) -> str:
     at = "{file}:{line}: ".format(**finding["location"]) if finding["location"] else ""
     return f"{at}{finding['message'].rstrip('.')}."
-
-
-def _errors(result: Result) -> list[Json]:
-    return [finding for finding in result.findings if finding["severity"] == "error"]
-
-
-def _is_of_stack(finding: Json) -> bool:
-    return catalogue()[finding["cause"]].group == "Stack"
 
 
 def _outcomes_of_project(result: Result) -> list[str]:

@@ -43,12 +43,15 @@ def target(python: str) -> list[str]:
 
 def run_uv(command: str, lines: Sequence[str], *options: str, cwd: Path | None = None) -> str:
     """`uv pip COMMAND OPTIONS FILE`, with the lines in the file. Paths start from `cwd`."""
-    with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
-        file = Path(folder, "requirements.txt")
-        file.write_text("\n".join(lines), encoding="utf-8")
+    with (
+        tempfile.TemporaryDirectory(prefix="gpuenv-") as folder,
+        # uv looks for the folder of a --find-links line beside the file.
+        tempfile.NamedTemporaryFile(dir=cwd or folder, prefix="gpuenv-", suffix=".txt") as file,
+    ):
+        Path(file.name).write_text("\n".join(lines), encoding="utf-8")
         # In a folder of its own, no project's settings for uv apply.
         done = subprocess.run(
-            [uv.find_uv_bin(), "pip", command, "--color", "never", *options, file],
+            [uv.find_uv_bin(), "pip", command, "--color", "never", *options, file.name],
             cwd=cwd or folder,
             env={"UV_PYTHON_DOWNLOADS": "never", **os.environ},
             capture_output=True,

@@ -24,5 +24,7 @@ def print_table(table: Table, form: str, explained: Container[str] = ()) -> None
         text = as_text(table, explained)
     else:
         text = as_markdown(table) if form == "markdown" else as_json(table)
-    encoding = sys.stdout.encoding or "ascii"
-    print(text.encode(encoding, "xmlcharrefreplace").decode(encoding), end="", flush=True)
+    # A page says that it is UTF-8, which a terminal's encoding may not be.
+    encoding = "ascii" if form == "html" else sys.stdout.encoding or "ascii"
+    errors = "backslashreplace" if form == "text" else "xmlcharrefreplace"
+    print(text.encode(encoding, errors).decode(encoding), end="", flush=True)

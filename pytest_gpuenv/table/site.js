@@ -37,7 +37,8 @@ function whyNone(question, working) {
   const onCard = working.filter((row) => servesCard(row, question));
   if (!working.length) return "No combination is known to work.";
   if (!onCard.length) return `${subject} is not known to have code for the ${question.card} (capability ${question.capability}). Choose any framework to see what has.`;
-  return `${subject} needs driver ${onCard.at(-1).driver} or later.`;
+  const oldest = onCard.map((row) => row.driver).reduce((one, other) => (older(other, one) ? other : one));
+  return `${subject} needs driver ${oldest} or later.`;
 }
 
 function answer(showAll) {
@@ -50,7 +51,7 @@ function answer(showAll) {
   const shown = new Set(showAll || question.framework ? [...fitting, ...others] : fitting.slice(0, FIRST_SHOWN));
   for (const each of answers) each.hidden = !shown.has(each);
   more.hidden = shown.size >= fitting.length;
-  const count = fitting.length === 1 ? "1 combination works." : `${fitting.length} combinations work, newest first.`;
+  const count = fitting.length === 1 ? "1 combination fits." : `${fitting.length} combinations fit, newest first.`;
   document.getElementById("count").textContent =
     fault || (fitting.length ? count : whyNone(question, working.map((each) => each.dataset)));
 }

@@ -37,3 +37,8 @@ def test_no_rows(asked, status):
 def test_the_sites_cards_have_the_capabilities_that_check_gives_them():
     for card in cards():
         assert {capability_of(name) for name in card.names} == {card.capability}
+
+
+def test_the_site_is_the_same_in_any_encoding(capsys):
+    main(["table", "--format=html"])
+    assert max(capsys.readouterr().out) < "\x80"

@@ -74,3 +74,17 @@ def test_every_release_has_a_row():
 def test_every_row_can_be_exported():
     for row in TABLE.rows:
         assert f"=={row.version}" in export(row.name, "dockerfile", PUBLISHED, "base")
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "cudnn"),
+    [
+        ("tf2.4-cuda11.2", "known to fail, with cuda-version-mismatch", []),
+        ("tf2.12.1-cuda11.8-cudnn8.6", "lacks the row's cuDNN 8.6", ['  - "cudnn 8.9.*"']),
+        ("tf2.18.1-cuda12.5-cudnn9.3", "pip chooses CUDA and cuDNN", []),
+    ],
+)
+def test_an_export_says_how_it_differs_from_a_working_row(name, said, cudnn):
+    first, *rest = export(name, "conda", PUBLISHED, "base").splitlines()
+    assert said in first
+    assert [line for line in rest if '"cudnn' in line] == cudnn

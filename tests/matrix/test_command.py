@@ -112,3 +112,15 @@ def test_bad_input_stops_the_run_before_anything_is_built(matrix, file, content,
     run = matrix.run(*args)
     assert (run.status, "installing" in run.output, "Traceback" in run.output) == (2, False, False)
     assert message in run.output
+
+
+def test_a_shard_without_a_cell_does_not_stop_the_merge(matrix, tmp_path):
+    for shard in "12":
+        matrix.run(f"--shard={shard}/2", "--results", tmp_path / shard)
+    assert "Took in 1 of 1" in matrix.run("--merge", tmp_path / "1", tmp_path / "2").output
+
+
+def test_a_run_in_which_no_cell_can_run_does_not_pass(capsys, tmp_path):
+    folders = f"--folder={PUBLISHED}", f"--results={tmp_path}"
+    assert main([*folders, "--backend=local", "--device=cpu", "*-nvidia-image"]) == 3
+    assert "No cell can run without --backend docker" in capsys.readouterr().err

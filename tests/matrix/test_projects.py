@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
+import zipfile
 
 import pytest
 from support.cells import TRAINS
 
+from pytest_gpuenv.compat.requirements import project_lines
 from pytest_gpuenv.matrix.__main__ import main
 from pytest_gpuenv.matrix.cells import PUBLISHED
 from pytest_gpuenv.matrix.files import MatrixError
@@ -52,6 +54,7 @@ def test_a_requirement_that_needs_another_framework_is_no_verdict(project, matri
         ("1 / 0", 1, "test_it.py:7: ZeroDivisionError"),
         ("raise RuntimeError('Found no NVIDIA driver on your system.')", 3, "needs a GPU"),
         ("gpus = []; gpus[0]", 3, "needs a GPU"),
+        ("import absent", 3, "needs absent; add its package to requirements.txt"),
     ],
 )
 def test_a_need_for_a_gpu_is_no_failure(project, matrix, code, status, said):
@@ -84,6 +87,10 @@ def test_from_its_own_noxfile(project, matrix):
         ("import torch", "", ["torch2.8"]),
         ("import keras", "tensorflow>=2.14", ["tf2.15-and-cuda", "tf2.22-and-cuda"]),
         ("", "tensorflow-gpu==1.15.*", ["tf1.15-cuda10.0-cudnn7.6"]),
+        ("", "tensorflow-gpu==1.15.0", ["tf1.15-cuda10.0-cudnn7.6"]),
+        ("", "tensorflow[and-cuda]==2.16.1", ["tf2.15-and-cuda"]),
+        ("", "tensorflow==2.10.1\ntorch==2.1.0+rocm5.6", ["tf2.10-cuda11.2-cudnn8.1", "torch2.8"]),
+        ("", 'torch==1; platform_release ~= "x"', ["torch2.8"]),
     ],
 )
 def test_of_our_cells_it_gets_those_that_suit_it(project, capsys, source, requirements, cells):
@@ -94,7 +101,7 @@ def test_of_our_cells_it_gets_those_that_suit_it(project, capsys, source, requir
 
 
 def test_what_is_copied(project, tmp_path):
-    for name in "kept.py", "env/pyvenv.cfg", "ignored/x", "caf\xe9/a b.txt":
+    for name in "kept.py", "env/pyvenv.cfg", "ignored/x", "slurm-7_1.out", "caf\xe9/a b.txt":
         project.write("", name)
     project.write("ignored/", ".gitignore")
     (project.folder / "loop").symlink_to(".")
@@ -106,3 +113,73 @@ def test_what_is_copied(project, tmp_path):
         file.truncate(2**30)
     with pytest.raises(MatrixError, match=r"limit of 512 MiB .* at data\.bin.* --mount"):
         read_project(project.folder, [], [])
+
+
+def test_its_own_wheels_are_found_and_the_cell_chooses_the_build(project, matrix):
+    (project.folder / "wheels").mkdir()
+    with zipfile.ZipFile(project.folder / "wheels/gpuenv_own-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("own.py", "")
+        about = "gpuenv_own-1.0.dist-info"
+        wheel.writestr(f"{about}/METADATA", "Metadata-Version: 2.1\nName: gpuenv-own\nVersion: 1.0")
+        wheel.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr(f"{about}/RECORD", "")
+    index = "--index-url file:///absent/pytorch.org/whl/cu121"
+    project.write(f"{index}\n-f wheels\ngpuenv-own==1.0+cu121", "requirements.txt")
+    project.write(f"{TRAINS}        import own")
+    assert matrix.run().status == 0
+
+
+def test_extras_and_groups_that_include_others(project):
+    project.write(
+        """
+        [project]
+        name = "my_project"
+        dependencies = ["a[x]"]
+        optional-dependencies = {test = ["My-Project[more]"], more = ["b", "my.project[test]"]}
+        [dependency-groups]
+        tests = [{include-group = "base"}]
+        base = ["c"]
+        """,
+        "pyproject.toml",
+    )
+    assert project_lines(project.folder).wanted == ["a[x]", "b", "c"]
+    project.write('project.dependencies = "torch"', "pyproject.toml")
+    with pytest.raises(ValueError, match="cannot be read"):
+        project_lines(project.folder)
+
+
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
+def test_a_continued_line(project, newline):
+    (project.folder / "requirements.txt").write_bytes(b"a==1 \\" + newline + b" --hash=sha256:0")
+    assert project_lines(project.folder).wanted == ["a==1"]
+
+
+def test_settings_that_pytest_refuses_are_quoted(project, matrix):
+    project.write("[pytest]\naddopts = --absent", "pytest.ini")
+    project.write(TRAINS)
+    assert matrix.run().status == 3
+    assert "unrecognized arguments: --absent" in matrix.results[0]["summary"]
+
+
+def test_choosing_tests_keeps_the_built_in_checks(project, matrix):
+    project.write(TRAINS + TRAINS.replace("test_it", "test_other"), "test_two.py")
+    matrix.run("--pytest-args=-k test_it --gpu-frameworks=torch")
+    tests = matrix.results[0]["tests"]
+    assert {"gpuenv/torch::stack", "test_two.py::test_it"} <= tests.keys()
+    assert "test_two.py::test_other" not in tests
+
+
+def test_other_options_are_another_question_and_earlier_rows_are_named(project, matrix):
+    matrix.declare("small", "second")
+    project.write(f"{TRAINS}        import os; os.environ['WANTED']")
+    assert matrix.run().status == 1
+    run = matrix.run("small", "--env=WANTED=1")
+    assert [result["verdict"] for result in matrix.results] == ["fails", "works"]
+    assert "or from other options, remain for: second\n" in run.output
+
+
+def test_a_result_names_no_host_or_user(project, matrix):
+    said = "information for host: lab-7.example; cc:176] hostname: lab-7 /tmp/pytest-of-alice/x"
+    project.write(f"{TRAINS}        raise ValueError({said!r})")
+    assert matrix.run().status == 1
+    assert not any(name in str(matrix.results) for name in ("lab-7", "alice"))

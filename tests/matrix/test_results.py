@@ -40,8 +40,17 @@ def table_of(folder, *results):
         ([WORKS, STALE], [WORKS]),
         ([WORKS, replace(WORKS, backend="docker")], [WORKS, replace(WORKS, backend="docker")]),
         ([replace(FAILS, project="a"), replace(LATER, project="b")], [replace(LATER, project="b")]),
+        ([replace(FAILS, project="a", date=WORKS.date[:10] + "T00:00:00"), WORKS], [WORKS]),
     ],
-    ids=["cpu and gpu", "disagreement", "no verdict", "stale", "backends", "a changed project"],
+    ids=[
+        "cpu and gpu",
+        "disagreement",
+        "no verdict",
+        "stale",
+        "backends",
+        "a changed project",
+        "on one day",
+    ],
 )
 def test_merging_in_any_order_keeps_the_same(tmp_path, results, kept):
     for number, order in enumerate(itertools.permutations(results)):

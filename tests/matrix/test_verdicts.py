@@ -72,3 +72,26 @@ def test_a_cell_whose_libraries_differ_from_its_declaration_fails(name, version,
 def test_a_project_that_did_not_train_gets_no_verdict(run, said):
     result = result_of(project="hash", **run)
     assert (result.verdict, said in result.summary) == ("unknown", True)
+
+
+def test_a_cell_whose_libraries_were_not_tried_never_passes():
+    result = result_of(project="hash", stack_checked=False)
+    assert (result.verdict, "deselected" in result.summary) == ("unknown", True)
+    result = result_of(project="hash", stack_checked=False, causes=["no-steps"], severity="error")
+    assert (result.verdict, result.evidence) == ("fails", [])
+
+
+@pytest.mark.parametrize(
+    ("message", "verdict"),
+    [
+        ("ModuleNotFoundError: No module named 'yaml'", "unknown"),
+        ("ModuleNotFoundError: No module named 'tensorflow.contrib'", "fails"),
+        ("ModuleNotFoundError: No module named 'dataclasses'", "fails"),
+        ("FileNotFoundError: '/gpuenv/project/data.csv'", "fails"),
+        ("ImportError: cannot import name 'x' (<cache>/work/tf2-cuda11/project/a.py)", "fails"),
+        ("InvalidArgumentError: no /device:GPU:0", "unknown"),
+    ],
+)
+def test_which_exceptions_count_against_the_cell(message, verdict):
+    result = result_of(project="hash", causes=["exception"], severity="error", message=message)
+    assert result.verdict == verdict

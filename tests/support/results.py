@@ -19,11 +19,12 @@ MISSING = {"name": "libcudnn.so.9", "path": None, "version": None, "error": "not
 
 def result_of(
     device="cpu", causes=(), severity="note", libraries=(LOADS,), test="a::b", outcome="passed",
-    cell=CELL, project=None,
+    cell=CELL, project=None, stack_checked=True, message=None,
 ):  # fmt: skip
-    findings = [Finding(cause, f"{cause}.", severity=severity) for cause in causes]
+    findings = [Finding(cause, message or f"{cause}.", severity=severity) for cause in causes]
     machine = CARD if device == "real" else Machine()
-    environment = {**machine.to_json(), "frameworks": [{"libraries": list(libraries)}]}
+    frameworks = [{"libraries": list(libraries)}] if stack_checked else []
+    environment = {**machine.to_json(), "frameworks": frameworks}
     tests = [{"id": test, "outcome": outcome}]
     report = make_report(findings, device, 0, environment=environment, tests=tests)
     blank = blank_result(Job(cell, Lock([], [])), Machine(), "local")

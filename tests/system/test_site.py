@@ -152,3 +152,8 @@ def test_text_stays_text(page):
     page.open("hostile.html")
     assert page.value("document.querySelector('details pre').textContent") == HOSTILE
     assert page.value("document.querySelectorAll('img, article a, article script').length") == 0
+
+
+def test_a_driver_that_is_too_old_for_all_is_told_the_oldest_that_will_do(page):
+    page.find("input").send_keys("340")
+    assert page.find("#count").text == "Each of them needs driver 367.48 or later."
