@@ -14,13 +14,18 @@ PROJECT = nox.project.load_toml("pyproject.toml")
 TEST = nox.project.dependency_groups(PROJECT, "test")
 # The tests compile a stand-in driver. Where there is no C compiler, Zig's wheel brings one.
 COMPILER = [] if shutil.which("cc") else ["ziglang"]
+TORCH = "torch==2.13.0"
 CURRENT = [
-    *("torch==2.13.0", "lightning", "transformers", "accelerate"),
+    *(TORCH, "expecttest", "lightning", "transformers", "accelerate"),
     *("tensorflow", "tf-keras"),
     *("jax", "optax", "flax"),
     "spacy",
 ]
 OLDEST = ["tensorflow==1.6.0", "keras==2.1.5", "h5py<3", "numpy<1.17", "pytest==7.0.1"]
+SIMULATED_TORCH = [
+    "tests/simulate/torch/test_simulated_torch.py",
+    "tests/simulate/test_rules.py::test_the_simulator_follows_them[torch]",
+]
 PARALLEL = ["--numprocesses=auto", "--maxprocesses=4"]
 
 
@@ -28,13 +33,13 @@ def install_matrix(session):
     session.install("--editable", ".[matrix]")
 
 
-def conda_prefix(session, program, spec):
+def conda_prefix(session, program, *specs):
     """Installs a program from conda-forge into the session's folder."""
     prefix = Path(session.virtualenv.location, program)
     if not (prefix / "bin" / program).exists():
         create = "conda.install(conda.solve(sys.argv[2:]), sys.argv[1])"
         code = f"import sys; from pytest_gpuenv.matrix import conda; {create}"
-        session.run("python", "-c", code, prefix, spec)
+        session.run("python", "-c", code, prefix, *specs)
     return prefix
 
 
@@ -84,6 +89,16 @@ def oldest(session):
 
 
 @nox.session
+def older_torch(session):
+    """The simulated GPU on the oldest PyTorch that it supports, from conda-forge."""
+    install_matrix(session)
+    prefix = conda_prefix(session, "python3.11", "python 3.11.*", "pytorch-cpu 2.5.*", "numpy")
+    python = prefix / "bin" / "python"
+    session.run("uv", "pip", "install", "--python", python, "--editable", ".", silent=True)
+    session.run(python, "-m", "pytest", *SIMULATED_TORCH, *session.posargs, external=True)
+
+
+@nox.session
 def system(session):
     """The tests that need root, dockerd, debootstrap, and Chromium with its driver."""
     session.install("--editable", ".[matrix]", *TEST, *COMPILER, "selenium")
@@ -93,8 +108,8 @@ def system(session):
 @nox.session
 def slow(session):
     """The tests that build real cells and old environments, each of several gigabytes."""
-    session.install("--editable", ".[matrix]", *TEST)
-    folders = "tests/matrix", "tests/originals", "tests/system/engine"
+    session.install("--editable", ".[matrix]", *TEST, TORCH, "expecttest", "numpy")
+    folders = "tests/matrix", "tests/originals", "tests/simulate/torch", "tests/system/engine"
     session.run("pytest", "-m", "slow", *folders, *session.posargs)
 
 
@@ -139,5 +154,6 @@ def bench(session):
     session.install("--editable", ".[matrix]", "pytest-xdist", *CURRENT)
     session.run("python", "benchmarks/matrix.py")
     session.run("python", "benchmarks/overhead.py")
+    session.run("python", "benchmarks/simulating.py")
     session.run("python", "benchmarks/diagnosing.py")
     session.run("python", "benchmarks/watching.py", *session.posargs)

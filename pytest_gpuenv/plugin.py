@@ -22,7 +22,8 @@ _SECONDS = "float" if tuple(pytest.version_tuple[:2]) >= (8, 4) else "string"
 # Name, value, type in an ini file, help.
 _OPTIONS = (
     ("smoke", None, "bool", "Run the built-in GPU checks, then the marked tests, supervised."),
-    ("device", "real|cpu", "string", "Need a usable GPU (real, the default), or hide any (cpu)."),
+    ("device", "KIND", "string", "real (the default), cpu, simulated, or auto: the best there is."),
+    ("cards", "NxCAPABILITY", "string", "Those that are simulated. Default: 1x8.0."),
     ("frameworks", "LIST|none", "args", "Whose built-in checks run. Default: the project's."),
     ("stall", "SECONDS", _SECONDS, "Stop a test that makes no progress this long. Default: 300."),
     ("timeout", "SECONDS", _SECONDS, "Stop a test that takes this long in all. Default: 1800."),
@@ -109,7 +110,7 @@ def pytest_gpuenv_frameworks() -> "List[Adapter]":
 
 @pytest.fixture
 def gpu_device(pytestconfig: pytest.Config) -> "GpuDevice":
-    """The device of this run: `.torch`, `.tensorflow`, `.jax`, and `.kind` ("real" or "cpu")."""
+    """The device of this run: `.torch`, `.tensorflow`, `.jax`, and `.kind`, such as "cpu"."""
     from .frameworks.device import GpuDevice
     from .testing.hardware import Hardware
 

@@ -11,7 +11,10 @@ from support.project import Project
 from pytest_gpuenv.watch.recorder import Recorder
 
 SUPPORT = Path(__file__).with_name("support")
-NEED_A_NEW_PYTHON = ("jax", "keras3", "matrix", "originals", "spacy", "tensorflow2", "torch")
+NEED_A_NEW_PYTHON = (
+    *("cupy", "jax", "keras3", "spacy", "tensorflow2", "torch"),
+    *("matrix", "originals", "test_rules.py"),
+)
 
 
 def pytest_ignore_collect(collection_path):

@@ -11,6 +11,7 @@ from typing import Any, Callable, ClassVar, Dict, List, Optional
 
 from ..frameworks.adapter import Adapter
 from ..frameworks.calls import LOADER_WORKERS_SIGNALS, watch_for_clues
+from ..simulate import errors
 from ..supervise.heartbeat import Heartbeat
 from ..watch.recorder import Recorder
 from ..watch.recording import TRAINING, Recording
@@ -82,6 +83,7 @@ class Agent:
             "frameworks": [adapter.name for adapter in self.adapters if adapter.imported()],
             "clues": self._clues(),
             "failures": self.failures.to_json(),
+            "limits": [finding.to_json() for finding in (*errors.broken, *errors.limits_met)],
             "at_limit": self.at_limit,
             "ended": self._ended,
         }

@@ -18,9 +18,14 @@ class Orders(NamedTuple):
 
     def environment(self) -> Dict[str, str]:
         """The variables under which a Python process starts an agent."""
-        path = os.pathsep.join(filter(None, [_BOOT, os.environ.get("PYTHONPATH")]))
-        return {VARIABLE: json.dumps(self), PROJECT_VARIABLE: PROJECT, "PYTHONPATH": path}
+        return {VARIABLE: json.dumps(self), **booting()}
 
     @classmethod
     def given(cls) -> "Orders":
         return cls(*json.loads(os.environ[VARIABLE]))
+
+
+def booting() -> Dict[str, str]:
+    """The variables under which a Python process looks for its orders as it starts."""
+    path = os.pathsep.join(filter(None, [_BOOT, os.environ.get("PYTHONPATH")]))
+    return {PROJECT_VARIABLE: PROJECT, "PYTHONPATH": path}

@@ -44,7 +44,7 @@ def main(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     steps = [
         "Put your own training into the test, and run it:",
         "  pytest --gpu-smoke                     on a GPU",
-        "  pytest --gpu-smoke --gpu-device=cpu    without one",
+        "  pytest --gpu-smoke --gpu-device=auto   without one",
         "  gpuenv matrix                          on other versions of the framework and CUDA",
     ]
     hint = f"For the workflow, set the repository variable {_SOURCE_VARIABLE} to pytest-gpuenv's "

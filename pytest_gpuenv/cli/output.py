@@ -32,4 +32,4 @@ def show_json(findings: Sequence[Finding], **more: Any) -> None:
 
 
 def _for_gpuenv_run(advice: str) -> str:
-    return re.sub(r"--gpu-(device=cpu|stall)", r"`gpuenv run --\1`", advice)
+    return re.sub(r"--gpu-(device=\w+|stall)", r"`gpuenv run --\1`", advice)

@@ -8,14 +8,17 @@ import signal
 import sys
 from typing import Any, List, Optional
 
+from ..agent.devices import DEVICES, choose_device
 from ..diagnose.checkup import with_reasons
+from ..diagnose.simulated import reconsider
 from ..findings.finding import Finding, gravest_first, render
 from ..findings.report import make_report, outcome_of, write_json
-from ..script.hardware import obstacles
+from ..script.hardware import frameworks_of, obstacles
 from ..script.runner import Run, Runner
 from ..script.settings import Settings
 from ..script.summary import figures, summary_lines
 from ..script.verdict import for_the_command, judge_complete, judge_so_far, reword
+from ..simulate.cards import Cards
 from ..stack.machine import Machine, read_machine
 from ..supervise.supervision import Limits
 from ..watch.job import Job
@@ -28,8 +31,10 @@ def add_arguments(parser: Any) -> None:
     parser.usage = "gpuenv run [options] (SCRIPT | -m MODULE) [arguments]"
     parser.epilog = "It runs as under `python`. Whatever follows the script or module is its own."
     add = parser.add_argument
-    add("--device", choices=("real", "cpu"), default="real", type=str.lower,
-        help="need a usable GPU (real, the default), or hide any (cpu)")  # fmt: skip
+    add("--device", choices=DEVICES, default="real", type=str.lower,
+        help="need a GPU (the default), hide any, simulate one, or take the best")  # fmt: skip
+    add("--cards", metavar="NxCAPABILITY", type=values.cards, default=Cards(),
+        help="those that are simulated, such as 2 or 2x7.5 (default: %(default)s)")  # fmt: skip
     add("--steps", metavar="N", type=values.whole_number(1), help="stop after N optimizer steps")
     add("--min-steps", metavar="N", type=values.whole_number(0), default=1,
         help="fail with fewer steps; 0 allows inference (default: 1)")  # fmt: skip
@@ -55,7 +60,9 @@ def main(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     else:
         run = Runner(settings, lambda text: _say(f"\ngpuenv: {reword(text)}\n")).run()
     findings = for_the_command(_findings(run, settings), settings.device)
-    _show(findings, run, f"{settings.device} ({machine.describe(settings.device)})")
+    simulated = settings.device == "simulated"
+    hardware = settings.cards.describe() if simulated else machine.describe(settings.device)
+    _show(findings, run, f"{settings.device} ({hardware})")
     if options.report:
         report = make_report(findings, settings.device, run.job.steps, **figures(run))
         try:
@@ -73,8 +80,9 @@ def _settings(parser: argparse.ArgumentParser, options: argparse.Namespace) -> S
         parser.error(f"--steps {options.steps} can never meet --min-steps {options.min_steps}")
     limits = Limits(options.stall, options.timeout, "--timeout", options.max_ram)
     arguments = _python_arguments(parser, options.module, options.script)
-    placement = not options.no_placement
-    return Settings(arguments, options.device, limits, options.steps, options.min_steps, placement)
+    device = choose_device(options.device, lambda: frameworks_of(arguments))
+    checks = options.steps, options.min_steps, not options.no_placement
+    return Settings(arguments, device, limits, *checks, options.cards)
 
 
 def _python_arguments(
@@ -99,6 +107,8 @@ def _findings(run: Run, settings: Settings) -> List[Finding]:
         findings = [*run.faults, *judge_so_far(run.job, settings)]
     if settings.device == "real":
         findings = with_reasons(findings, run.frameworks)
+    if settings.device == "simulated":
+        findings = reconsider(findings, run.limits)
     return gravest_first(findings)
 
 

@@ -10,6 +10,7 @@ from typing import Callable
 
 from ..findings.report import can_be_written
 from ..findings.units import parse_size
+from ..simulate.cards import Cards, parse_cards
 
 _LAUNCHERS = {
     "accelerate": "-m accelerate.commands.accelerate_cli",
@@ -40,6 +41,13 @@ def size(text: str) -> int:
     if not count:
         raise ArgumentTypeError(f"must be a size such as 16GB, not {text!r}")
     return count
+
+
+def cards(text: str) -> Cards:
+    try:
+        return parse_cards(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
 
 
 def file_to_write(text: str) -> Path:

@@ -29,12 +29,17 @@ def reports() -> List[Dict[str, str]]:
 
 def capability_of(card: str) -> Optional[str]:
     words = " ".join(re.findall(r"[A-Z]+|[0-9]+(?![0-9]| ?GB\b)", card.upper()))
-    cards = parse_toml(_text("gpus.toml"))["cards"]
+    cards = _gpus()["cards"]
     return next((capability for name, capability in cards if re.search(name, words)), None)
 
 
 def card_examples() -> Dict[str, List[str]]:
-    return parse_toml(_text("gpus.toml"))["examples"]
+    return _gpus()["examples"]
+
+
+@functools.lru_cache(maxsize=None)
+def _gpus() -> Dict[str, Any]:
+    return parse_toml(_text("gpus.toml"))
 
 
 def _text(name: str) -> str:

@@ -16,6 +16,7 @@ from ..findings.frames import (
 from .endings import crash_finding
 from .memory import USE_LESS_RAM
 from .signs import cause_of, is_sticky
+from .simulated import LIMIT_IN_TEXT, MARK, limit_finding
 from .writers import refused_value
 
 _LONGEST_MESSAGE = 300
@@ -29,6 +30,8 @@ def exception_finding(error: BaseException, message: Optional[str] = None) -> Fi
         status = error.code if isinstance(error.code, int) else int(error.code is not None)
         return crash_finding(status, stack_of_traceback(error.__traceback__))
     finding = _recognise(error) or Finding("exception", summarise(error))
+    told = dict.fromkeys(line for _, line in _lines(error) if line.startswith(MARK))
+    finding = finding._replace(evidence=[*finding.evidence, *told])
     if message:
         finding = finding._replace(message=message, evidence=[finding.message, *finding.evidence])
     return finding._replace(location=user_location(origin(error)))
@@ -58,6 +61,9 @@ def summarise(error: BaseException) -> str:
 
 def _recognise(error: BaseException) -> Optional[Finding]:
     for link, line in _lines(error):
+        limit = LIMIT_IN_TEXT.search(f"{type(link).__name__}: {line}")
+        if limit:
+            return limit_finding(limit.group(1))
         cause = cause_of(f"{type(link).__name__}: {line}")
         if cause == "not-serializable":
             return _not_serializable(link, line[:_LONGEST_MESSAGE])

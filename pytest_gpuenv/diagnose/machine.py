@@ -50,7 +50,7 @@ def with_way_out(causes: List[Finding]) -> List[Finding]:
     """Let the reasons for having no GPU end by naming what works without one."""
     if not causes or any(_OTHER_DEVICE in cause.advice for cause in causes):
         return causes
-    pointer = f"{causes[-1].advice} Until then, {_OTHER_DEVICE} checks training alone."
+    pointer = f"{causes[-1].advice} Until then, use --gpu-device=simulated or {_OTHER_DEVICE}."
     return [*causes[:-1], causes[-1]._replace(fix=pointer)]
 
 

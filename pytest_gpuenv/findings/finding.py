@@ -6,7 +6,7 @@ from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Sequence
 from .causes import catalogue
 
 ERROR, WARNING, NOTE = "error", "warning", "note"
-NOT_OBSERVED, UNKNOWN = "not-observed", "unknown"
+NOT_OBSERVED, UNKNOWN, SIMULATOR_LIMIT = "not-observed", "unknown", "simulator-limit"
 
 
 class Location(NamedTuple):
@@ -32,7 +32,7 @@ class Finding(NamedTuple):
 
     @property
     def inconclusive(self) -> bool:
-        return self.cause in (NOT_OBSERVED, UNKNOWN) and self.severity == WARNING
+        return self.cause in (NOT_OBSERVED, UNKNOWN, SIMULATOR_LIMIT) and self.severity == WARNING
 
     def to_json(self) -> Dict[str, Any]:
         return {

@@ -44,6 +44,8 @@ class Adapter(abc.ABC):
     name: str
     #: Other modules whose import means that a project uses this framework.
     companions: Sequence[str] = ()
+    #: Whether `simulate/` knows it. On the simulated GPU, any other runs on the CPU.
+    simulated = False
 
     @abc.abstractmethod
     def watch(self, recorder: Recorder) -> None:

@@ -7,7 +7,7 @@ class GpuDevice:
     """The device of this run, as each framework spells it."""
 
     def __init__(self, kind: str) -> None:
-        #: "real" or "cpu"
+        #: "real", "simulated" or "cpu"
         self.kind = kind
 
     def __repr__(self) -> str:
@@ -30,4 +30,4 @@ class GpuDevice:
         """A `jax.Device`."""
         import jax
 
-        return jax.devices("cpu" if self.kind == "cpu" else "gpu")[0]
+        return jax.devices("gpu" if self.kind == "real" else "cpu")[0]

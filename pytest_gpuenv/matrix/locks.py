@@ -10,7 +10,7 @@ from typing import Any
 from ..findings.report import write_json
 from . import wheels
 from .cells import Cell
-from .files import MatrixError, read_json
+from .files import MatrixError, read_json, read_text
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,16 @@ class Lock:
 def current_lock(folder: Path, cell: Cell) -> Lock | None:
     """None if there is none, or the cell has changed since."""
     path = _path(folder, cell)
-    data = read_json(path, "lock") if path.exists() else None
-    if data is None or data["inputs"] != cell.inputs:
-        return None
-    return Lock(data["conda"], data["pip"], cell.inputs if cell.needs_docker else None)
+    return _lock_of(cell, read_json(path, "lock")) if path.exists() else None
+
+
+def current_digest(folder: Path, cell: Cell) -> str | None:
+    """The schema is slow to check for every cell, and needed only to say what is wrong."""
+    try:
+        lock = _lock_of(cell, json.loads(read_text(_path(folder, cell))))
+    except (MatrixError, ValueError, RecursionError, LookupError, TypeError):
+        lock = current_lock(folder, cell)
+    return lock.digest if lock else None
 
 
 def read_lock(folder: Path, cell: Cell) -> Lock:
@@ -65,6 +71,12 @@ def conda_specs(cell: Cell) -> list[str]:
 def pip_requirements(cell: Cell) -> list[str]:
     plugins = importlib.metadata.requires("pytest-gpuenv") or []
     return [cell.framework, *cell.pip, *(each for each in plugins if "extra ==" not in each)]
+
+
+def _lock_of(cell: Cell, data: dict[str, Any]) -> Lock | None:
+    if data["inputs"] != cell.inputs:
+        return None
+    return Lock(data["conda"], data["pip"], cell.inputs if cell.needs_docker else None)
 
 
 def _path(folder: Path, cell: Cell) -> Path:

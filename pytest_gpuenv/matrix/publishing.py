@@ -9,7 +9,7 @@ from ..table.rows import Row, Table, stack_name
 from ..table.text import as_markdown
 from .cells import Matrix, Reported
 from .knowledge import inspected, public_failures, release_rows
-from .locks import current_lock
+from .locks import current_digest
 from .pins import split_pin
 from .results import Result, read_results
 
@@ -43,8 +43,8 @@ def make_table(matrix: Matrix, folder: Path, stored: dict[Path, Result]) -> Tabl
 
 
 def lock_digests(matrix: Matrix) -> dict[str, str]:
-    locks = {cell.id: current_lock(matrix.folder, cell) for cell in matrix.cells}
-    return {name: lock.digest for name, lock in locks.items() if lock}
+    digests = {cell.id: current_digest(matrix.folder, cell) for cell in matrix.cells}
+    return {name: digest for name, digest in digests.items() if digest}
 
 
 def _result_row(result: Result, sources: list[str], stale: bool) -> Row:

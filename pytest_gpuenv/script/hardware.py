@@ -16,9 +16,12 @@ def obstacles(machine: Machine, arguments: Sequence[str]) -> List[Finding]:
     findings = machine_findings(machine)
     if not findings:
         return []
+    return with_way_out(findings + stack_faults(frameworks_of(arguments), machine))
+
+
+def frameworks_of(arguments: Sequence[str]) -> List[str]:
     named = _named_modules(arguments)
-    used = [adapter.name for adapter in built_in() if named & {adapter.name, *adapter.companions}]
-    return with_way_out(findings + stack_faults(used, machine))
+    return [adapter.name for adapter in built_in() if named & {adapter.name, *adapter.companions}]
 
 
 def _named_modules(arguments: Sequence[str]) -> Set[str]:

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Set
 
+from ..agent.devices import variables_for
 from ..agent.orders import Orders
 from ..diagnose import activity
 from ..diagnose.endings import findings_despite_stop, signal_name
@@ -38,6 +39,7 @@ class Run(NamedTuple):
     complete: bool = False  # It reached its end or the step limit.
     at_limit: bool = False
     signal: Optional[int] = None  # that it was interrupted by
+    limits: Sequence[Finding] = ()  # of the simulated GPU
 
 
 class Runner:
@@ -66,9 +68,7 @@ class Runner:
     def _environment(self, folder: Path) -> Dict[str, str]:
         env = Orders(str(folder), adapter_plugins(), self._settings.steps).environment()
         env["PYTHONUNBUFFERED"] = "1"  # so that a crash or a stop loses no output
-        if self._settings.device == "cpu":
-            env["CUDA_VISIBLE_DEVICES"] = "-1"
-        return env
+        return {**env, **variables_for(self._settings.device, self._settings.cards)}
 
     def _follow(self) -> List[Finding]:
         while not self._all_at_limit():
@@ -117,7 +117,10 @@ class Runner:
         members = self._supervision.members
         members.refresh()
         frameworks = sorted({name for member in members for name in member.status["frameworks"]})
-        run = Run(faults, self._job(), started_at, frameworks, complete=not errors(faults))
+        limits = {each["message"]: each for m in members for each in m.status["limits"]}
+        faults_end_it = errors(faults) or any(fault.inconclusive for fault in faults)
+        run = Run(faults, self._job(), started_at, frameworks, complete=not faults_end_it)
+        run = run._replace(limits=[Finding.from_json(each) for each in limits.values()])
         stopped_at = {m.pid: m.status["at_limit"] for m in members if m.status["at_limit"]}
         if stopped_at:
             ordered = sorted(members, key=lambda member: member.pid != self._process.pid)

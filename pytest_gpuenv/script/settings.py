@@ -2,6 +2,7 @@
 
 from typing import List, NamedTuple, Optional
 
+from ..simulate.cards import Cards
 from ..supervise.supervision import Limits
 
 
@@ -12,3 +13,4 @@ class Settings(NamedTuple):
     steps: Optional[int]
     min_steps: int
     placement: bool
+    cards: Cards = Cards()

@@ -42,6 +42,11 @@ class Machine(NamedTuple):
     def visible_gpus(self) -> List[Gpu]:
         return visible(self.gpus, self.cuda_visible_devices)
 
+    @property
+    def has_hardware(self) -> bool:
+        """Whether there is any sign of an NVIDIA card, usable or not."""
+        return bool(self.gpus or self.driver or self.host.pci_cards or self.host.kernel_module)
+
     def to_json(self) -> Dict[str, Any]:
         gpus = self.visible_gpus
         facts = [{"name": g.name, "capability": g.capability, "memory": g.memory} for g in gpus]

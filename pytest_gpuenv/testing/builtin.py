@@ -28,16 +28,18 @@ _TOLERANCE = 0.01
 
 
 class BuiltinChecks:
-    def __init__(self, adapter: Adapter, on_gpu: bool, smoke: Smoke) -> None:
+    def __init__(self, adapter: Adapter, device: str, smoke: Smoke) -> None:
         self.name = adapter.name
-        self._adapter, self._on_gpu, self._smoke = adapter, on_gpu, smoke
+        self._adapter, self._smoke = adapter, smoke
+        self._is_real, self._places = device == "real", device != "cpu"
+        self._on_gpu = self._is_real or (self._places and adapter.simulated)
         self._checks: Optional[Checks] = None
         self._trained: Optional[Trained] = None
         self._stack: Optional[Stack] = None
 
     def items(self, session: pytest.Session) -> List[pytest.Item]:
-        marks = {"training": pytest.mark.smoke_train(loss_falls=True, placement=self._on_gpu)}
-        if self._on_gpu:
+        marks = {"training": pytest.mark.smoke_train(loss_falls=True, placement=self._places)}
+        if self._places:
             marks["operations"] = pytest.mark.gpu_placement
         items: List[pytest.Item] = []
         for name in CHECKS:
@@ -54,10 +56,10 @@ class BuiltinChecks:
     def inspect(self, item: pytest.Item) -> None:
         """Read the files first and report at once, for the import may kill the process."""
         if self._stack is None:
-            machine = read_machine(start_cuda=True) if self._on_gpu else Machine()
+            machine = read_machine(start_cuda=True) if self._is_real else Machine()
             self._stack = examine(self.name, this_environment(), machine)
         # On a GPU a computation has the last word; if that fails, these become its causes.
-        severity = WARNING if self._on_gpu else NOTE
+        severity = WARNING if self._is_real else NOTE
         faults = [fault._replace(severity=severity) for fault in errors(self._stack.findings)]
         outcomes.remark(item, faults, framework=self._stack.to_json())
 

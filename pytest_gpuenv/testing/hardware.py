@@ -9,6 +9,7 @@ from ..diagnose.machine import machine_findings
 from ..findings.finding import Finding, counted
 from ..findings.units import parse_size
 from ..frameworks.project import used_frameworks
+from ..simulate.cards import MEMORY
 from ..stack.machine import Machine, read_machine
 from .adapters import find_adapters
 from .markers import Wanted
@@ -26,13 +27,13 @@ class Hardware(OnePerRun):
     @property
     def machine(self) -> Machine:
         if self._machine is None:
-            self._machine = Machine() if self._settings.device == "cpu" else read_machine()
+            self._machine = read_machine() if self._settings.device == "real" else Machine()
         return self._machine
 
     @property
     def device(self) -> str:
         """Under --gpu-smoke, the one asked for. Under plain pytest, whichever there is."""
-        if self._settings.smoke or self._settings.device == "cpu":
+        if self._settings.smoke or self._settings.device != "real":
             return self._settings.device
         return "cpu" if self.obstacles() else "real"
 
@@ -43,7 +44,8 @@ class Hardware(OnePerRun):
         return self._obstacles
 
     def describe(self, device: str) -> str:
-        return self.machine.describe(device)
+        simulated = device == "simulated"
+        return self._settings.cards.describe() if simulated else self.machine.describe(device)
 
     def unmet_need(self, wanted: Wanted) -> Optional[str]:
         """Why a test must be skipped, if it must."""
@@ -54,11 +56,13 @@ class Hardware(OnePerRun):
         if wanted.count == 1 and not wanted.memory:
             return None
         size = parse_size(wanted.memory) or 0
-        fitting = [gpu for gpu in self.machine.visible_gpus if (gpu.memory or size) >= size]
-        if len(fitting) >= wanted.count:
+        memories = [gpu.memory or size for gpu in self.machine.visible_gpus]
+        if self.device == "simulated":
+            memories = [MEMORY] * self._settings.cards.number
+        if sum(memory >= size for memory in memories) >= wanted.count:
             return None
         need = counted(wanted.count, "GPU") + (f" with {wanted.memory}" if wanted.memory else "")
-        return f"needs {need}; this process sees {self.describe('real')}"
+        return f"needs {need}; this process sees {self.describe(self.device)}"
 
     def _why_cpu(self) -> str:
         if self._settings.device == "cpu":

@@ -30,13 +30,14 @@ class Ledger(OnePerRun):
         self._settings = settings_of(config)
         self._entries: Dict[str, Entry] = {}
         self._interrupted = False
-        self._device = self._settings.device if self._settings.smoke else None
+        is_settled = self._settings.smoke or self._settings.device == "simulated"
+        self._device = self._settings.device if is_settled else None
 
     def pytest_report_header(self) -> Optional[str]:
         return f"gpuenv: {self._device_text()}" if self._device else None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
+        if report.failed or findings_of(report):
             self._enter(report)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -47,7 +47,7 @@ def headline(report: pytest.TestReport, findings: Sequence[Finding]) -> None:
     private.set_crash_line(report, file, line, f"{first.cause}: {first.message}")
 
 
-def skip_at_test(report: pytest.TestReport, reason: str) -> None:
+def skip_at_test(report: Any, reason: str) -> None:
     report.longrepr = (report.location[0], _line_of(report), reason)
 
 

@@ -8,15 +8,17 @@ from typing import Any, List, NamedTuple, Optional, Tuple
 
 import pytest
 
+from ..agent.devices import DEVICES, choose_device
 from ..findings.report import can_be_written
 from ..findings.units import parse_size
-
-DEVICES = ("real", "cpu")
+from ..frameworks.project import frameworks_in, sources_in
+from ..simulate.cards import Cards, parse_cards
 
 
 class Settings(NamedTuple):
     smoke: bool
-    device: str
+    device: str  # never "auto"
+    cards: Cards
     frameworks: Optional[List[str]]  # None: those that the project uses
     stall: float
     timeout: float
@@ -32,7 +34,8 @@ def settings_of(config: pytest.Config) -> Settings:
     if _SETTINGS not in config.stash:
         config.stash[_SETTINGS] = Settings(
             smoke=bool(_given(config, "smoke")[0]),
-            device=_device(*_given(config, "device")),
+            device=_device(config, *_given(config, "device")),
+            cards=_cards(*_given(config, "cards")),
             frameworks=_frameworks(*_given(config, "frameworks")),
             stall=_seconds(*_given(config, "stall"), default=300),
             timeout=_seconds(*_given(config, "timeout"), default=1800),
@@ -62,11 +65,18 @@ def _given(config: pytest.Config, name: str) -> Tuple[Any, str]:
     return (None if value in ("", []) else value), source
 
 
-def _device(value: Optional[str], source: str) -> str:
+def _device(config: pytest.Config, value: Optional[str], source: str) -> str:
     device = "real" if value is None else value.strip().lower()
     if device not in DEVICES:
-        raise pytest.UsageError(f"{source} must be {' or '.join(DEVICES)}, not {value!r}")
-    return device
+        raise pytest.UsageError(f"{source} must be one of {', '.join(DEVICES)}; not {value!r}")
+    return choose_device(device, lambda: frameworks_in(sources_in(config.rootpath), []))
+
+
+def _cards(value: Optional[str], source: str) -> Cards:
+    try:
+        return Cards() if value is None else parse_cards(value)
+    except ValueError as error:
+        raise pytest.UsageError(f"{source} {error}") from None
 
 
 def _frameworks(value: Any, source: str) -> Optional[List[str]]:

@@ -1,13 +1,15 @@
 """Gives a pytest process its role: plain, supervisor, or supervised worker."""
 
-import os
 import re
 from typing import List
 
 import pytest
 
+from ..agent.devices import variables_for
+from ..simulate.start import start
 from . import private
 from .ledger import Ledger
+from .limits import Limits
 from .settings import settings_of
 
 WORKER = "gpuenv-worker"
@@ -17,8 +19,7 @@ def before_conftests(config: pytest.Config, parser: pytest.Parser, args: List[st
     settings, options = settings_of(config), config.known_args_namespace
     if config.pluginmanager.has_plugin(WORKER) or options.help or options.version:
         return
-    if settings.device == "cpu":
-        _hide_gpus(config)
+    _prepare_device(config)
     if settings.smoke:
         config.pluginmanager.set_blocked("faulthandler")  # Its timer is for the worker's tests.
         ignore_conftests(config, parser, args)
@@ -44,12 +45,13 @@ def _without(args: List[str], unknown: List[str]) -> List[str]:
 
 
 def configure(config: pytest.Config) -> None:
+    settings = settings_of(config)
+    if settings.device == "simulated":
+        Limits.of(config)
     if config.pluginmanager.has_plugin(WORKER):
         return
-    settings = settings_of(config)
-    if settings.device == "cpu":  # again, for a plugin that a conftest loaded
-        _hide_gpus(config)
-    if settings.smoke or settings.report:
+    _prepare_device(config)  # again, for a plugin that a conftest loaded
+    if settings.smoke or settings.report or settings.device == "simulated":
         Ledger.of(config)
     if settings.smoke:
         from .supervisor.distributed import supervisor_for
@@ -58,8 +60,10 @@ def configure(config: pytest.Config) -> None:
         config.pluginmanager.register(supervisor_for(config), "gpuenv-supervisor")
 
 
-def _hide_gpus(config: pytest.Config) -> None:
-    if os.environ.get("CUDA_VISIBLE_DEVICES") != "-1":
-        patch = pytest.MonkeyPatch()
-        patch.setenv("CUDA_VISIBLE_DEVICES", "-1")  # On Windows an empty value would unset it.
-        config.add_cleanup(patch.undo)
+def _prepare_device(config: pytest.Config) -> None:
+    settings, patch = settings_of(config), pytest.MonkeyPatch()
+    for name, value in variables_for(settings.device, settings.cards).items():
+        patch.setenv(name, value)
+    config.add_cleanup(patch.undo)
+    if settings.device == "simulated" and not settings.smoke:  # A worker starts it as it boots.
+        start()

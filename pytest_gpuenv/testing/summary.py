@@ -4,7 +4,7 @@ import collections
 import textwrap
 from typing import Any, Iterator, NamedTuple, Sequence
 
-from ..findings.finding import ERROR, Finding, counted, render
+from ..findings.finding import ERROR, SIMULATOR_LIMIT, Finding, counted, render
 from .entry import Entry
 
 _OUTCOMES = ("failed", "passed", "inconclusive", "skipped")
@@ -48,5 +48,8 @@ def _closing_lines(summary: Summary) -> Iterator[str]:
     unplaced = sum(entry.placement_skipped for entry in summary.entries)
     if unplaced:
         yield f"Placement needs a GPU, and was skipped in {counted(unplaced, 'training test')}."
+    limited = sum(any(f.cause == SIMULATOR_LIMIT for f in e.findings) for e in summary.entries)
+    if limited:
+        yield f"{counted(limited, 'test')} met a limit of the simulator."
     if counts["inconclusive"]:
         yield "Inconclusive tests count as skipped; --gpu-strict fails them."

@@ -5,7 +5,7 @@ from typing import Any, Counter, Dict, Iterable, List, Optional, Sequence, Tuple
 
 from ..findings.finding import Finding
 from .placement import judge_placement
-from .recording import Recording
+from .recording import SIMULATION, Recording
 from .training import judge_training
 
 
@@ -43,7 +43,7 @@ class Job:
 
 
 def _insignificance(recording: Recording) -> Tuple[int, ...]:
-    tried = recording.gradients_seen or bool(recording.unwatched)
+    tried = recording.gradients_seen or bool(recording.unwatched.keys() - {SIMULATION})
     return -recording.steps, not tried, recording.rank or 0, -sum(recording.operations.values())
 
 

@@ -2,14 +2,17 @@
 
 from typing import Counter, List
 
+from ..diagnose.simulated import limit_finding
 from ..findings.finding import Finding, counted, not_observed
-from .recording import PLACEMENT, Recording
+from .recording import PLACEMENT, SIMULATION, Recording
 
 _MOST_NAMED = 4
 
 
 def judge_placement(recording: Recording, min_share: float, wanted: str = "gpu") -> List[Finding]:
     """`wanted` is a kind of device, such as "gpu", or one device, such as "cpu:1"."""
+    if SIMULATION in recording.unwatched:
+        return [limit_finding(f"{recording.unwatched[SIMULATION]}, so placement is unchecked")]
     operations, weights = recording.operations_by_device(), recording.weights.devices
     # Weights count by tensor and not by size, so that an embedding may stay on the CPU.
     weights_strayed = _share(weights, wanted) < 0.5

@@ -10,6 +10,8 @@ from .weights import WeightHistory
 
 # The two things that can be watched, or fail to be.
 TRAINING, PLACEMENT = "training", "placement"
+#: Among what could not be watched, the name of a framework that has no simulated GPU.
+SIMULATION = "simulation"
 
 
 class Recording:

@@ -10,7 +10,7 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 _PACKAGE = os.path.dirname(os.path.dirname(_HERE))
 
 
-def _start_agent():  # type: () -> None
+def _start():  # type: () -> None
     import importlib.util
 
     # By its path, since this environment need not have the package, or may have another release.
@@ -21,7 +21,10 @@ def _start_agent():  # type: () -> None
     assert spec.loader is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
-    importlib.import_module("pytest_gpuenv.agent.start").from_environment()
+    if os.environ.get("GPUENV_SIMULATED"):  # first, so that the agent watches what it has patched
+        importlib.import_module("pytest_gpuenv.simulate.start").start()
+    if os.environ.get("GPUENV_ORDERS"):
+        importlib.import_module("pytest_gpuenv.agent.start").from_environment()
 
 
 def _run_the_hidden_one():  # type: () -> None
@@ -38,7 +41,7 @@ def _run_the_hidden_one():  # type: () -> None
 
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
 try:
-    if sys.version_info >= (3, 6, 1) and os.environ.get("GPUENV_ORDERS"):
-        _start_agent()
+    if sys.version_info >= (3, 6, 1):
+        _start()
 finally:
     _run_the_hidden_one()

@@ -9,6 +9,7 @@ from ..adapter import Adapter, Checks
 class Torch(Adapter):
     name = "torch"
     companions = ("accelerate", "lightning", "pytorch_lightning", "torchvision")
+    simulated = True
 
     def attach(self, recorder: Recorder) -> None:
         super().attach(recorder)

@@ -61,7 +61,7 @@ def _kernel(recorder: Recorder, name: str, operator: Any) -> Callable[..., Any]:
             if recorder.recording and private.in_data_loader():  # Preprocessing belongs on the CPU.
                 recorder.computed()
             elif not private.is_traced(args[0]):
-                recorder.operation(name, device_of(args[0]))
+                recorder.operation(name, device_of(*args[:3]))
         except Exception:
             with recorder.guard(PLACEMENT):
                 raise

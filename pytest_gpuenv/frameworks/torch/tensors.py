@@ -7,11 +7,18 @@ from typing import Any, Mapping, Optional
 
 import torch
 
+from ...simulate.start import running
 from ...watch.outputs import NamedFingerprints
 from ...watch.weights import Fingerprint, Weight
 
 
-def device_of(tensor: Any) -> str:
+def device_of(tensor: Any, *others: Any) -> str:
+    """`others` are the other arguments of the same kernel."""
+    if running() and not tensor.is_meta:
+        from ...simulate.torch.tags import card_in_kernel
+
+        card = card_in_kernel([tensor, *others])
+        return "cpu:0" if card < 0 else f"gpu:{card}"
     return _name_of(tensor.device)
 
 

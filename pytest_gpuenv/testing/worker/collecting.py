@@ -30,9 +30,9 @@ class Collecting:
             return None
         adapters = self._checker.adapters
         adapter = next(adapter for adapter in adapters if adapter.name == self._orders["framework"])
-        on_gpu = settings_of(self._config).device == "real"
+        device = settings_of(self._config).device
         smoke = Smoke(self._checker.recorder, adapters)
-        session.items = BuiltinChecks(adapter, on_gpu, smoke).items(session)
+        session.items = BuiltinChecks(adapter, device, smoke).items(session)
         return True
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:

@@ -1,0 +1,1 @@
+"""The simulated GPU: real numbers from the CPU, under the device rules of CUDA."""

@@ -1,0 +1,35 @@
+"""Turns the simulation on in this process. Each framework is patched once it is imported."""
+
+import functools
+import importlib
+import sys
+from typing import Optional
+
+from ..watch.imports import ImportHooks
+from .cards import Cards, simulated_cards
+from .errors import patching
+
+_running: Optional[Cards] = None
+imports = ImportHooks()
+
+
+def start() -> None:
+    """With the cards that the environment names, if it does. There is no way back."""
+    global _running
+    cards = simulated_cards()
+    if cards is None or _running:
+        return
+    _running = cards
+    for framework in "torch", "tensorflow":
+        imports.when_imported(framework, functools.partial(_install, cards))
+    _install(cards, "cupy")  # It stands in for the package, so it cannot wait for its import.
+
+
+def running() -> Optional[Cards]:
+    return _running
+
+
+def _install(cards: Cards, framework: str) -> None:
+    version = getattr(sys.modules.get(framework), "__version__", "")
+    with patching(f"{framework} {version}".strip()):
+        importlib.import_module(f".{framework}.install", __package__).install(cards)

@@ -1,0 +1,96 @@
+"""What a real GPU does not tell: which argument strayed, where it was made, and what holds it."""
+
+import sys
+from typing import Any, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+
+import torch
+
+from .rules import Slot
+from .runtime import name_of
+from .tags import holder_of, origin_of
+
+_DEEPEST = 3
+_MOST_ITEMS = 256
+_REGISTERED = ("_parameters", "_buffers")
+
+
+class Argument(NamedTuple):
+    slot: Slot
+    tensor: Any
+    card: int
+    item: Optional[int]  # its place in a list
+
+    def __str__(self) -> str:
+        name = f"argument {self.slot + 1}" if isinstance(self.slot, int) else f"`{self.slot}`"
+        name = name if self.item is None else f"tensor {self.item + 1} of {name}"
+        shape = [int(size) if torch.is_tensor(size) else size for size in self.tensor.shape]
+        return f"{name} (shape {shape}) is on {name_of(self.card)}"
+
+
+def explain(operation: str, arguments: Sequence[Argument], wanted: int) -> List[str]:
+    """Of the first that is not where it is wanted."""
+    stray = next(each for each in arguments if each.card != wanted)
+    right = next((f", and {each}" for each in arguments if each.card == wanted), "")
+    lines = [f"in {operation}, {stray}{right}", made_at(stray.tensor), _held_by(stray.tensor)]
+    return [line for line in lines if line]
+
+
+def made_at(tensor: Any) -> Optional[str]:
+    origin = origin_of(tensor)
+    return f"that tensor was made at {origin}" if origin else None
+
+
+def _held_by(tensor: Any) -> Optional[str]:
+    """Looks through the modules that are running, outermost first."""
+    holder, running = holder_of(tensor), _running_modules()
+    for module in running:
+        name = type(module).__name__
+        for path, value, fault in _contents(module, name, None, 0):
+            if holder_of(value) is holder:
+                return f"it is {path}, and {fault or 'that module was not moved with .to()'}"
+    return None
+
+
+def _running_modules() -> List[Any]:
+    frame: Any = sys._getframe()
+    modules = {}
+    while frame:
+        owner = frame.f_locals.get("self") if "self" in frame.f_code.co_varnames[:1] else None
+        if isinstance(owner, torch.nn.Module):
+            modules[id(owner)] = owner
+        frame = frame.f_back
+    return list(modules.values())[::-1]
+
+
+def _contents(
+    value: Any, path: str, fault: Optional[str], depth: int
+) -> Iterator[Tuple[str, Any, Optional[str]]]:
+    """Each tensor in it, with its path, and why `.to()` does not reach it if it does not."""
+    if isinstance(value, torch.Tensor):
+        yield path, value, fault
+    elif isinstance(value, torch.nn.Module):
+        yield from _of_module(value, path, fault, depth)
+    elif isinstance(value, (list, tuple, dict)) and depth < _DEEPEST:
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        for _, (key, item) in zip(range(_MOST_ITEMS), items):
+            yield from _contents(item, f"{path}[{key!r}]", fault, depth + 1)
+
+
+def _of_module(
+    module: Any, path: str, fault: Optional[str], depth: int
+) -> Iterator[Tuple[str, Any, Optional[str]]]:
+    for prefix, inner in module.named_modules(prefix=path):
+        attributes = vars(inner)
+        for registry in _REGISTERED:
+            for name, tensor in attributes[registry].items():
+                yield from _contents(tensor, f"{prefix}.{name}", fault, depth)
+        for name, value in attributes.items():
+            if name not in (*_REGISTERED, "_modules") and depth < _DEEPEST:
+                yield from _contents(value, f"{prefix}.{name}", fault or _remedy(value), depth + 1)
+
+
+def _remedy(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return ".to() does not move a plain attribute; use register_buffer"
+    better = "nn.ModuleDict" if isinstance(value, dict) else "nn.ModuleList"
+    return f".to() does not look into a plain {type(value).__name__}; use {better} or buffers"

@@ -1,0 +1,70 @@
+"""On the simulated GPU, makes any test that meets one of its limits inconclusive."""
+
+from typing import Any, Dict, Generator, List
+
+import pytest
+
+from ..diagnose.exceptions import exception_finding
+from ..diagnose.simulated import reconsider
+from ..findings.finding import ERROR, SIMULATOR_LIMIT, Finding, errors, render
+from ..simulate.errors import broken, limits_met
+from . import outcomes
+from .settings import settings_of
+from .shared import OnePerRun
+
+
+class Limits(OnePerRun):
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__(config)
+        self._of_fixtures: Dict[str, List[Finding]] = {}
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:
+        """A shared fixture's limit holds for each test that uses it."""
+        before = len(limits_met)
+        yield
+        self._of_fixtures[fixturedef.argname] = limits_met[before:]
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: "pytest.CallInfo[None]"
+    ) -> Generator[None, Any, None]:
+        """The outermost, so that it has the last word."""
+        report = (yield).get_result()
+        findings = outcomes.findings_of(report)
+        if report.failed and call.excinfo and not findings:  # of a test without our markers
+            findings = [exception_finding(call.excinfo.value)]
+        if call.when == "call" or not report.passed:
+            skipped = report.skipped and not hasattr(report, "wasxfail")
+            names = getattr(item, "fixturenames", ())
+            shared = [each for name in names for each in self._of_fixtures.get(name, ())]
+            met = [*(each for each in shared if each not in limits_met), *limits_met]
+            findings = reconsider(findings, [*([] if skipped else broken), *met])
+        if call.when == "teardown":
+            limits_met.clear()
+        self._conclude(report, findings)
+
+    def pytest_collectstart(self) -> None:
+        limits_met.clear()
+
+    def pytest_collection_finish(self) -> None:
+        limits_met.clear()
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        if report.failed and limits_met:
+            self._conclude(report, reconsider([], limits_met))
+
+    def _conclude(self, report: Any, findings: List[Finding]) -> None:
+        limits = [finding for finding in findings if finding.cause == SIMULATOR_LIMIT]
+        if limits and not errors(findings):
+            vars(report).pop("wasxfail", None)
+            if settings_of(self.config).strict:
+                findings = [f._replace(severity=ERROR) if f in limits else f for f in findings]
+                report.outcome, report.longrepr = "failed", render(findings)
+            else:
+                report.outcome = "skipped"
+                outcomes.skip_at_test(report, f"inconclusive: {limits[0].message}")
+        facts = {"findings": [finding.to_json() for finding in findings], "device": "simulated"}
+        report.gpuenv = {**outcomes.facts_of(report), **facts}
