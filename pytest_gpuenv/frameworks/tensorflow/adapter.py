@@ -13,6 +13,7 @@ class TensorFlow(Adapter):
 
     name = "tensorflow"
     companions = ("tensorpack", "tf_keras")
+    simulated = True
 
     def __init__(self) -> None:
         self._watch_keras: Callable[[str], None] = lambda package: None

@@ -11,6 +11,7 @@ from typing import Any, Callable, Dict, List, MutableMapping, Optional, Set, Tup
 
 import tensorflow as tf
 
+from ...simulate.tensorflow.functions import predicted_graphs
 from ...watch.recorder import Recorder
 from ...watch.recording import PLACEMENT, TRAINING
 from . import private
@@ -145,8 +146,7 @@ class FunctionWatcher:
             finally:
                 self._collecting.release()
             with recorder.guard(PLACEMENT):
-                placed = any(graph.node for graph in graphs) and not private.must_compile(function)
-                known[scope] = census(graphs) if placed else _compiled_census(function, result)
+                known[scope] = _census_of_call(function, graphs, result)
         for (name, device), count in known.get(scope, {}).items():
             recorder.operation(name, device, count)
         return result
@@ -177,6 +177,14 @@ def _logged_loss(result: Any) -> Optional[Any]:
         result = result.get_value() if result.has_value() else None
     loss = result.get("loss") if isinstance(result, dict) else None
     return loss if isinstance(loss, tf.Tensor) else None
+
+
+def _census_of_call(function: Any, graphs: List[Any], result: Any) -> Census:
+    predicted = predicted_graphs(function)
+    if predicted:
+        return census(predicted)
+    placed = any(graph.node for graph in graphs) and not private.must_compile(function)
+    return census(graphs) if placed else _compiled_census(function, result)
 
 
 def _compiled_census(function: Any, result: Any) -> Census:

@@ -5,6 +5,7 @@ import functools
 import weakref
 from typing import Any, Callable, Dict, Iterator, List, MutableMapping, Optional, Sequence, Tuple
 
+from ...simulate.tensorflow.sessions import predicted_graphs
 from ...watch.recorder import Recorder
 from ...watch.recording import PLACEMENT, TRAINING
 from ...watch.weights import Fingerprint, Weight
@@ -25,7 +26,8 @@ Names = Tuple[str, ...]
 class _Known:
     """What is known of one set of fetches in one session."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, fetches: Names, feeds: Names, plan: Plan) -> None:
+        self.fetches, self.feeds = fetches, feeds
         self.plan = plan
         self.operations: Optional[Census] = None
 
@@ -153,6 +155,7 @@ class SessionWatcher:
         if known.operations is None:
             results, losses, graphs = first_run(execute, extra)
             with recorder.guard(PLACEMENT):
+                graphs = predicted_graphs(session, known.fetches, known.feeds) or graphs
                 known.operations = census(graphs)
         else:
             results, losses, _ = execute(extra, False)
@@ -179,7 +182,7 @@ class SessionWatcher:
             plans = self._known.setdefault(session, {})
             if key not in plans:
                 losses = self._losses.get(session.graph, {})
-                plans[key] = _Known(plan_for(session.graph, *key, losses))
+                plans[key] = _Known(*key, plan_for(session.graph, *key, losses))
             return plans[key]
         return None
 
@@ -189,7 +192,8 @@ class SessionWatcher:
         # Fetching operations, not their values, makes the session place them and copy nothing.
         options, metadata = v1.RunOptions(output_partition_graphs=True), v1.RunMetadata()
         self._unwatched_run(session, [t.op for t in tensors.values()], None, options, metadata)
-        devices = {n.name: n.device for graph in metadata.partition_graphs for n in graph.node}
+        graphs = predicted_graphs(session, tensors, ()) or metadata.partition_graphs
+        devices = {node.name: node.device for graph in graphs for node in graph.node}
         for name, tensor in tensors.items():
             read = functools.partial(self._read, session, tensor)
             yield Weight(name, short_device(devices[name]), read)

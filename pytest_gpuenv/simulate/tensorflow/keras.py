@@ -1,0 +1,62 @@
+"""Where Keras sees a GPU, it picks cuDNN, XLA or channels-first kernels. Keep it on the CPU's way.
+
+That also keeps its values those of a plain run. A release that names these otherwise is left as
+it is: a kernel that the CPU lacks then shows as a limit.
+"""
+
+import functools
+import sys
+from typing import Any, Callable, Dict
+
+from ..errors import limit
+from ..start import imports
+from .patches import Patches
+from .runtime import Runtime
+
+_PACKAGES = ("keras", "keras.src", "tf_keras", "tf_keras.src", "tensorflow.python.keras")
+
+
+def patch(patches: Patches, runtime: Runtime) -> None:
+    recur = functools.partial(_recur, runtime)
+    wrappers: Dict[str, Callable[..., Any]] = {
+        # Keras 3
+        "backend.tensorflow.rnn:_is_gpu_available": _answer(False),
+        "backend.tensorflow.nn:_cpu_only": _answer(True),
+        "backend.tensorflow.ops.nn:_cpu_only": _answer(True),
+        "trainers.trainer:Trainer._resolve_auto_jit_compile": _answer(False),
+        "trainers.trainer:BaseTrainer._resolve_auto_jit_compile": _answer(False),
+        "layers.rnn.lstm:LSTM.inner_loop": recur,
+        "layers.rnn.gru:GRU.inner_loop": recur,
+        # Keras 2
+        "backend:_has_nchw_support": _answer(False),
+        "layers.rnn.gru_lstm_utils:get_context_device_type": _answer("CPU"),
+        "layers.recurrent_v2:_get_context_device_type": _answer("CPU"),
+        "optimizers.optimizer:_BaseOptimizer.__init__": _make_optimizer,
+    }
+    for target, wrapper in wrappers.items():
+        module, path = target.split(":")
+        for package in _PACKAGES:
+            wrap = functools.partial(_wrap, patches, path, wrapper)
+            imports.when_imported(f"{package}.{module}", wrap)
+
+
+def _wrap(patches: Patches, path: str, wrapper: Callable[..., Any], module: str) -> None:
+    kind, _, name = path.rpartition(".")
+    owner = getattr(sys.modules[module], kind, None) if kind else sys.modules[module]
+    if owner is not None:
+        patches.wrap_if_there(owner, name, wrapper)
+
+
+def _answer(value: Any) -> Callable[..., Any]:
+    return lambda original, *args: value
+
+
+def _recur(runtime: Runtime, original: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
+    if getattr(layer, "use_cudnn", None) is True and runtime.machine.gpus:
+        raise limit("a Keras layer with use_cudnn=True")
+    return original(layer, *args, **kwargs)
+
+
+def _make_optimizer(original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
+    original(optimizer, *args, **kwargs)
+    optimizer.jit_compile = False
