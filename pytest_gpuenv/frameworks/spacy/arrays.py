@@ -1,8 +1,8 @@
 """Reading thinc's arrays, which are NumPy's on the CPU and CuPy's on a GPU."""
 
-from typing import Any, Optional
+from typing import Any, Optional, Set
 
-from thinc.api import Model
+from thinc.api import Model, get_current_ops
 
 from ...watch.outputs import NamedFingerprints
 from ...watch.weights import Fingerprint
@@ -11,6 +11,20 @@ from ..arrays import fingerprint
 
 def device_of(array: Any) -> str:
     return f"gpu:{array.device.id}" if _is_cupy(array) else "cpu:0"
+
+
+def current_gpu() -> str:
+    return f"gpu:{get_current_ops().xp.cuda.Device().id}"
+
+
+def standing_in_for_gpu(model: Any) -> Set[int]:
+    """The ids of the sparse layers in a GPU model. thinc has them for the CPU alone."""
+    if get_current_ops().device_type != "gpu":
+        return set()
+    wrappers = [node for node in model.walk() if node.name.startswith("with_cpu(")]
+    return {
+        node.id for wrapper in wrappers for node in wrapper.walk() if node.name == "sparse_linear"
+    }
 
 
 def read(array: Any) -> Fingerprint:

@@ -9,7 +9,7 @@ from ...findings.frames import caller_location
 from ...watch.recorder import Recorder
 from ...watch.recording import PLACEMENT, TRAINING
 from ...watch.weights import Weight
-from .arrays import device_of, read
+from .arrays import current_gpu, device_of, read, standing_in_for_gpu
 
 _HEAVY = ("gemm", "lstm_forward_training", "lstm_forward_inference")
 
@@ -28,6 +28,7 @@ class TrainingWatcher:
         # By id, since an optimizer can be neither weakly referenced nor given an attribute.
         self._rounds: Dict[int, _Round] = {}
         self._recording: Any = None
+        self._excused: Set[int] = set()  # the layers whose weights count as on the GPU
 
     def attach(self) -> None:
         recorder = self._recorder
@@ -35,6 +36,7 @@ class TrainingWatcher:
             recorder.wrap(Optimizer, "__call__", self._optimize)
             recorder.wrap(Model, "predict", self._predict)
         with recorder.attaching(PLACEMENT):
+            recorder.wrap(Model, "finish_update", self._finish_update)
             for ops in NumpyOps, CupyOps:
                 for name in _HEAVY:
                     recorder.wrap(ops, name, self._heavy)
@@ -49,6 +51,15 @@ class TrainingWatcher:
             output = result[0] if isinstance(result, tuple) else result
             self._recorder.operation(original.__name__, device_of(output))
         return result
+
+    def _finish_update(self, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        """spaCy's bag of words stays on the CPU whatever the user does, so that is no fallback."""
+        __tracebackhide__ = True
+        with self._recorder.guard(PLACEMENT):
+            self._excused = standing_in_for_gpu(model)
+            if self._excused:
+                self._recorder.operation("sparse_linear", current_gpu())
+        return original(model, *args, **kwargs)
 
     def _predict(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -75,7 +86,9 @@ class TrainingWatcher:
             recorder.step()
         current.keys.add(key)
         if recorder.recording:
-            weight = Weight(f"the parameter {key!r}", device_of(weights), lambda: read(latest[key]))
+            excused = isinstance(key, tuple) and key[0] in self._excused
+            device = current_gpu() if excused else device_of(weights)
+            weight = Weight(f"the parameter {key!r}", device, lambda: read(latest[key]))
             recorder.recording.weights.add(current, key, lambda: [weight])
 
     def _round_of(self, optimizer: Any) -> _Round:
