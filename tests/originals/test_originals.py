@@ -17,10 +17,16 @@ TENSORFLOW_1_6 = [
     ["tensorflow-gpu==1.6.0"],
     ["tensorflow==1.6.0", "keras==2.1.5", "scikit-learn", "textgenrnn==1.4.1", *OLD],
 ]
+SPACY_3_0_1 = [
+    [
+        *("--only-binary=:all:", "spacy==3.0.1", "thinc==8.0.1"),
+        *("numpy<1.21", "click<7.2", "typing_extensions<4.6"),
+    ]
+]
 
 
-def build(prefix, installs):
-    conda.install(conda.solve(["python 3.6.*"]), prefix)
+def build(prefix, installs, version="3.6"):
+    conda.install(conda.solve([f"python {version}.*"]), prefix)
     python = prefix / "bin" / "python"
     subprocess.run([python, "-m", "ensurepip"], check=True)
     for packages in [["pip==21.3.1"], *installs, [HERE.parents[1]]]:
@@ -76,6 +82,18 @@ def test_an_embedding_is_pinned_to_a_missing_gpu(run_script, tensorflow_1_6):
 def test_textgenrnn_is_sound_on_the_cpu(run_script, tensorflow_1_6):
     run = run_script(tensorflow_1_6, "textgenrnn_on_cpu.py")
     assert (run.status, run.report["steps"]) == (0, 22)
+
+
+def test_spacy_cannot_save_an_entity_linker_that_it_trained_on_a_gpu(run_script, tmp_path):
+    python = build(tmp_path / "env", SPACY_3_0_1, version="3.8")
+    run = run_script(python, "entity_linker_cannot_save.py", options=["--device=simulated"])
+    assert (run.causes, run.verdict[1][:15]) == (["not-serializable"], "train(init_nlp(")
+    assert "['entity_linker_loss'] is a cupy.ndarray" in run.finding()["message"]
+    assert run_script(python, "entity_linker_cannot_save.py").status == 0, "on the CPU it is sound"
+
+    subprocess.run([python, "-m", "pip", "install", "--no-deps", "spacy==3.0.2"], check=True)
+    fixed = run_script(python, "entity_linker_cannot_save.py", options=["--device=simulated"])
+    assert (fixed.status, fixed.report["steps"]) == (0, 21)
 
 
 def test_one_build_of_tensorflow_has_overwritten_the_other(

@@ -1,0 +1,1 @@
+"""CuPy on the simulated GPU."""
