@@ -1,12 +1,13 @@
 """Gives a pytest process its role: plain, supervisor, or supervised worker."""
 
 import re
+import sys
 from typing import List
 
 import pytest
 
 from ..agent.devices import variables_for
-from ..simulate.start import start
+from ..simulate.start import running, start
 from . import private
 from .ledger import Ledger
 from .limits import Limits
@@ -66,4 +67,14 @@ def _prepare_device(config: pytest.Config) -> None:
         patch.setenv(name, value)
     config.add_cleanup(patch.undo)
     if settings.device == "simulated" and not settings.smoke:  # A worker starts it as it boots.
-        start()
+        _start_simulating()
+
+
+def _start_simulating() -> None:
+    """PyTorch and TensorFlow can be patched late, but thinc looks for CuPy only once."""
+    if not running() and {"cupy", "thinc.compat"} & sys.modules.keys():
+        raise pytest.UsageError(
+            "a plugin imported CuPy or thinc before the simulated GPU could start. "
+            "Name it in a conftest's pytest_plugins instead of with -p."
+        )
+    start()

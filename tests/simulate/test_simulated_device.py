@@ -143,3 +143,9 @@ def test_any_text_gives_cards_or_a_clear_error(text):
 def test_hiding_cards(monkeypatch, setting, count):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", setting)
     assert Cards(2).visible() == count
+
+
+def test_a_plugin_that_came_too_early_is_named_as_the_reason(project):
+    project.write("", "cupy.py")
+    run = project.pytest("-p", "cupy", "--gpu-device=simulated")
+    assert (run.status, "before the simulated GPU could start" in run.output) == (4, True)

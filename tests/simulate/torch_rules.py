@@ -103,7 +103,9 @@ with torch.autograd.graph.save_on_cpu(pin_memory=True):
     layer(card).sum().backward()
 on_card(card.grad)
 """,
-    "function transforms": "on_card(torch.func.vmap(torch.func.grad(lambda row: (row * card).sum()))(card))",
+    "function transforms": """
+on_card(torch.func.vmap(torch.func.grad(lambda row: (row * card).sum()))(card))
+""",
     "optimizers and their state": """
 for options in {}, {"foreach": False}, {"fused": True}:
     layer = nn.Linear(3, 3).cuda()

@@ -8,6 +8,7 @@ from ..adapter import Adapter, Checks
 class Spacy(Adapter):
     name = "spacy"
     companions = ("thinc",)
+    simulated = True
 
     def attach(self, recorder: Recorder) -> None:
         """thinc does the training, and can be used alone."""
