@@ -25,7 +25,7 @@ _NOTHING_TO_DO = names(
 )
 _ALWAYS_ZERO = names(
     """memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_cached
-    max_memory_cached utilization memory_usage device_memory_used get_sync_debug_mode"""
+    max_memory_cached utilization memory_usage device_memory_used"""
 )
 
 
@@ -86,6 +86,7 @@ def _about_cards() -> Dict[str, Any]:
             including_emulation or capability >= (8, 0)
         ),
         "is_tf32_supported": returning(capability >= (8, 0)),
+        "get_sync_debug_mode": returning(0),
         "set_sync_debug_mode": lambda _: made_up("a check for waits on the card"),
         "can_device_access_peer": returning(True),
         "is_current_stream_capturing": returning(False),
