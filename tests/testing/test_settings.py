@@ -4,7 +4,7 @@ import pytest
 @pytest.mark.parametrize(
     ("argument", "message"),
     [
-        ("--gpu-device=tpu", "--gpu-device must be real or cpu, not 'tpu'"),
+        ("--gpu-device=tpu", "must be one of real, cpu, simulated, auto; not 'tpu'"),
         ("--gpu-stall=soon", "--gpu-stall must be a number of seconds above 0, not 'soon'"),
         ("--gpu-stall=nan", "--gpu-stall must be a number"),
         ("--gpu-timeout=0", "--gpu-timeout must be a number"),
