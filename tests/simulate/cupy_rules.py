@@ -41,6 +41,9 @@ _REFUSED = [
     ),
     ("stacking with the host", "cupy.stack([x, host])", INCORRECT),
     ("cumsum of the host", "cupy.cumsum(host)", INCORRECT),
+    ("the mean of a list", "cupy.mean([x.sum(), x.max()])", ("AttributeError", "attribute 'mean'")),
+    ("the largest of a tuple", "cupy.amax((1, 2))", ("AttributeError", "attribute 'max'")),
+    ("the norm of a list", "cupy.linalg.norm([3, 4])", ("AttributeError", "attribute 'dtype'")),
     ("a host array into a slice", "x[0] = host[0]", NOT_A_SCALAR),
     ("copyto from the host", "cupy.copyto(x, host)", NOT_A_SCALAR),
     ("fft of the host", "cupy.fft.fft(host)", ("TypeError", "must be a cupy.ndarray")),
@@ -131,6 +134,22 @@ _ALLOWED = {
     "an array of indices wraps around": """
         on_device(x[..., cupy.array([3, 4])], host[:, :2])
         on_device(x.take([7]), [1])
+    """,
+    "put wraps around": """
+        cupy.put(x, [6], 7)
+        x.put(indices=cupy.array([7]), values=8)
+        on_device(x[0], [7, 8, 2])
+    """,
+    "what NumPy makes read-only": """
+        on_device(x.imag, 0 * host)
+        on_device(cupy.frombuffer(b"ab", "uint8"), [97, 98])
+        strided = cupy.lib.stride_tricks.as_strided(x, (2, 2), (4, 4))
+        on_device(strided.diagonal(), [0, 2])
+    """,
+    "sliding windows are views": """
+        windows = cupy.lib.stride_tricks.sliding_window_view(x[0], 2)
+        x[0, 1] = 7
+        on_device(windows, [[0, 7], [7, 2]])
     """,
     "views share memory": """
         flat = cupy.zeros(4)
@@ -232,5 +251,6 @@ if numpy.lib.NumpyVersion(numpy.__version__) < "1.20.0":  # These rest on what i
         "a list that mixes",
         "NumPy's functions stay",
         "a generator",
+        "sliding windows",
     )
     RULES = [rule for rule in RULES if not rule[0].startswith(_NEWER)]

@@ -19,7 +19,7 @@ from .storage import DeviceArray, on_card
 
 _FACTS = "dtype flags itemsize nbytes ndim size strides"
 _ON_DEVICE = """all any argpartition byteswap choose clip compress conj conjugate cumprod cumsum
-    diagonal dot flatten max mean min nonzero partition prod put ravel repeat reshape round
+    diagonal dot flatten max mean min nonzero partition prod ravel repeat reshape round
     searchsorted sort squeeze std sum swapaxes trace transpose var view"""
 _TO_HOST = """item tobytes tofile tolist dump dumps __bool__ __complex__ __float__ __format__
     __int__ __repr__ __str__"""
@@ -153,10 +153,15 @@ def _members() -> Iterator[Tuple[str, Any]]:
         yield name, guarded(getattr(numpy.ndarray, name), name, RULES.get(name))
     for name in "argmax", "argmin", "argsort", "ptp", "take":
         yield name, guarded(FUNCTIONS.get(name) or getattr(numpy, name), name, None)
+    yield "put", guarded(_put, "put", None)
     for name in _TO_HOST.split():
         yield name, _on_host(name)
     for name, ufunc in ("add", numpy.add), ("max", numpy.maximum), ("min", numpy.minimum):
         yield f"scatter_{name}", functools.partialmethod(_scatter, ufunc)
+
+
+def _put(backing: Any, indices: Any, values: Any, mode: Any = "wrap") -> None:
+    backing.put(indices, values, mode)
 
 
 def _scatter(array: ndarray, ufunc: Any, slices: Any, value: Any) -> None:

@@ -84,8 +84,8 @@ def _wrap(result: Any, inputs: List[DeviceArray], card: int) -> Any:
     for array in inputs:
         if backing is array.backing:
             return array
+    backing = _writeable(backing)
     if backing.base is not None:
-        backing.flags.writeable = True  # CuPy has no read-only views.
         owner = owner_of(backing)
         for array in inputs:
             if owner is owner_of(array.backing):
@@ -94,6 +94,16 @@ def _wrap(result: Any, inputs: List[DeviceArray], card: int) -> Any:
         if array.card != card:
             _warn_of_peer_access(array.card, card)
     return on_card(backing, card)
+
+
+def _writeable(backing: Any) -> Any:
+    """CuPy has no read-only arrays. One that NumPy will not unlock is copied."""
+    if not backing.flags.writeable:
+        try:
+            backing.flags.writeable = True
+        except ValueError:
+            return backing.copy()
+    return backing
 
 
 def _warn_of_peer_access(there: int, here: int) -> None:

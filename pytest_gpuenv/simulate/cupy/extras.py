@@ -36,6 +36,14 @@ def rsqrt(x: Any, out: Any = None) -> Any:
     return numpy.divide(1, numpy.sqrt(x), out)
 
 
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, **options: Any) -> Any:
+    """NumPy's default is read-only for good, so it would have to be copied."""
+    if options.pop("writeable", False):
+        raise NotImplementedError("Writeable views are not supported.")
+    view = numpy.lib.stride_tricks.sliding_window_view
+    return view(x, window_shape, axis, writeable=True, **options)
+
+
 CUPYX = {
     "rsqrt": guarded(rsqrt, "rsqrt", KERNEL, "cupyx"),
     "scatter_add": functools.partial(scatter, numpy.add),
@@ -50,8 +58,8 @@ PROFILER = {"profile": _no_effect, "time_range": _no_effect}
 #: No sparse matrix can be made, so the answer is known.
 SPARSE = dict.fromkeys(["issparse", "isspmatrix"], lambda x: False)
 STRIDE_TRICKS = {
-    name: lift(function, "cupy.lib.stride_tricks")
-    for name, function in vars(numpy.lib.stride_tricks).items()
-    if name in ("as_strided", "sliding_window_view")
+    function.__name__: lift(function, "cupy.lib.stride_tricks")
+    for function in (numpy.lib.stride_tricks.as_strided, sliding_window_view)
+    if hasattr(numpy.lib.stride_tricks, function.__name__)
 }
 TESTING = {name: _assertion(name) for name in _ASSERTIONS.split()}

@@ -58,6 +58,17 @@ LINALG = Rule("cupy.linalg only supports cupy.ndarray", error=numpy.linalg.LinAl
 _BY_METHOD = """amax amin argsort array_equal array_equiv clip copy diagonal dot flip fliplr flipud
     max mean min prod ravel real_if_close repeat reshape rot90 sort squeeze std sum swapaxes take
     trace transpose var"""
+_SAME_NAME = """argmax argmin argsort clip diagonal dot max mean min prod ptp ravel repeat reshape
+    squeeze std sum swapaxes take trace transpose var"""
+#: The attribute that each of these asks its first argument for, and that a list lacks.
+_ASKED_FOR = {
+    **{name: name for name in _SAME_NAME.split()},
+    "amax": "max",
+    "amin": "min",
+    "array_equal": "shape",
+    "flip": "ndim",
+    "norm": "dtype",
+}
 
 
 def is_operand(value: Any) -> bool:
@@ -88,6 +99,10 @@ def guarded(function: Function, name: str, rule: Optional[Rule], module: str = "
         __tracebackhide__ = True
         if args and by_method and isinstance(args[0], numpy.ndarray):
             return _on_host(function, name, args, kwargs)
+        if args and type(args[0]) in (list, tuple) and name in _ASKED_FOR:
+            kind = type(args[0]).__name__
+            message = f"'{kind}' object has no attribute '{_ASKED_FOR[name]}'"
+            raise refusal(AttributeError, message, f"CuPy's {name} takes an array, not a {kind}")
         if args and rule:
             args = (list(args[0]), *args[1:]) if rule.items else args
             rule.check(name, args)

@@ -12,6 +12,10 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None) -> Any:
     return a.take(numpy.asarray(indices).astype(numpy.intp), axis, out, mode="wrap")
 
 
+def put(a: Any, ind: Any, v: Any, mode: Any = "wrap") -> None:
+    a.put(ind, v, mode)
+
+
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     return a.argsort(axis, kind="mergesort")  # CuPy's sort is always stable.
 
@@ -78,6 +82,7 @@ FUNCTIONS: Dict[str, Function] = {
     "argsort": argsort,
     "asfarray": asfarray,
     "in1d": in1d,
+    "put": put,
     "reshape": reshape,
     "take": take,
 }
