@@ -1,6 +1,6 @@
 """Reading thinc's arrays, which are NumPy's on the CPU and CuPy's on a GPU."""
 
-from typing import Any, Optional, Set
+from typing import Any, List, Optional
 
 from thinc.api import Model, get_current_ops
 
@@ -17,14 +17,18 @@ def current_gpu() -> str:
     return f"gpu:{get_current_ops().xp.cuda.Device().id}"
 
 
-def standing_in_for_gpu(model: Any) -> Set[int]:
-    """The ids of the sparse layers in a GPU model. thinc has them for the CPU alone."""
+def sparse_layers(model: Any) -> List[Any]:
+    """Those in a GPU model. thinc has them for the CPU alone."""
     if get_current_ops().device_type != "gpu":
-        return set()
+        return []
     wrappers = [node for node in model.walk() if node.name.startswith("with_cpu(")]
-    return {
-        node.id for wrapper in wrappers for node in wrapper.walk() if node.name == "sparse_linear"
-    }
+    return [node for each in wrappers for node in each.walk() if node.name == "sparse_linear"]
+
+
+def upper_layers(model: Any) -> List[Any]:
+    """The last layer of a parser on the GPU, which spaCy builds on the CPU."""
+    is_parser = model.name == "parser_model" and model.attrs.get("has_upper")
+    return [model.get_ref("upper")] if is_parser and model.ops.device_type == "gpu" else []
 
 
 def read(array: Any) -> Fingerprint:

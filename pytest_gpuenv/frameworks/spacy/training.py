@@ -1,7 +1,7 @@
 """Sees thinc's optimizer and matrix products, and the losses that a spaCy pipeline reports."""
 
 import sys
-from typing import Any, Dict, Set
+from typing import Any, Dict, List, Set
 
 from thinc.api import CupyOps, Model, NumpyOps, Optimizer
 
@@ -9,7 +9,7 @@ from ...findings.frames import caller_location
 from ...watch.recorder import Recorder
 from ...watch.recording import PLACEMENT, TRAINING
 from ...watch.weights import Weight
-from .arrays import current_gpu, device_of, read, standing_in_for_gpu
+from .arrays import current_gpu, device_of, read, sparse_layers, upper_layers
 
 _HEAVY = ("gemm", "lstm_forward_training", "lstm_forward_inference")
 
@@ -29,6 +29,7 @@ class TrainingWatcher:
         self._rounds: Dict[int, _Round] = {}
         self._recording: Any = None
         self._excused: Set[int] = set()  # the layers whose weights count as on the GPU
+        self._excused_ops: List[Any] = []  # the backends whose products are not counted
 
     def attach(self) -> None:
         recorder = self._recorder
@@ -36,6 +37,7 @@ class TrainingWatcher:
             recorder.wrap(Optimizer, "__call__", self._optimize)
             recorder.wrap(Model, "predict", self._predict)
         with recorder.attaching(PLACEMENT):
+            recorder.wrap(Model, "begin_update", self._begin_update)
             recorder.wrap(Model, "finish_update", self._finish_update)
             for ops in NumpyOps, CupyOps:
                 for name in _HEAVY:
@@ -49,15 +51,23 @@ class TrainingWatcher:
         result = original(ops, *args, **kwargs)
         with self._recorder.guard(PLACEMENT):
             output = result[0] if isinstance(result, tuple) else result
-            self._recorder.operation(original.__name__, device_of(output))
+            if ops not in self._excused_ops:
+                self._recorder.operation(original.__name__, device_of(output))
         return result
 
-    def _finish_update(self, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        """spaCy's bag of words stays on the CPU whatever the user does, so that is no fallback."""
+    def _begin_update(self, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         with self._recorder.guard(PLACEMENT):
-            self._excused = standing_in_for_gpu(model)
-            if self._excused:
+            self._excused_ops = [layer.ops for layer in upper_layers(model)] or self._excused_ops
+        return original(model, *args, **kwargs)
+
+    def _finish_update(self, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        """Some layers stay on the CPU whatever the user does, so that is no fallback."""
+        __tracebackhide__ = True
+        with self._recorder.guard(PLACEMENT):
+            sparse = sparse_layers(model)
+            self._excused = {layer.id for layer in sparse + upper_layers(model)}
+            if sparse:
                 self._recorder.operation("sparse_linear", current_gpu())
         return original(model, *args, **kwargs)
 

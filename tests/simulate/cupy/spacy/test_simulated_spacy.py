@@ -18,6 +18,20 @@ BAG_OF_WORDS = """
     for _ in range(5):
         nlp.update(examples, sgd=optimizer)
 """
+PARSERS = """
+    import spacy
+    from spacy.training import Example
+
+    {choose}
+    nlp = spacy.blank("en")
+    nlp.add_pipe("parser", config=dict(min_action_freq=1))
+    nlp.add_pipe("ner")
+    gold = dict(heads=[1, 1, 1], deps=["subject", "ROOT", "object"], entities=[(0, 4, "THING")])
+    examples = [Example.from_dict(nlp.make_doc("Mars has moons"), gold)]
+    optimizer = nlp.initialize(lambda: examples)
+    for _ in range(3):
+        nlp.update(examples, sgd=optimizer)
+"""
 
 
 def test_kernels_pipelines_and_neighbours(project):
@@ -31,6 +45,7 @@ def test_kernels_pipelines_and_neighbours(project):
 @pytest.mark.parametrize(
     ("choose", "status", "causes"), [("spacy.require_gpu()", 0, []), ("", 1, ["cpu-fallback"])]
 )
-def test_a_bag_of_words_falls_back_only_if_the_gpu_was_not_chosen(project, choose, status, causes):
-    run = project.script(BAG_OF_WORDS.format(choose=choose), "--device=simulated")
+@pytest.mark.parametrize("script", [BAG_OF_WORDS, PARSERS], ids=["bag of words", "parsers"])
+def test_layers_made_for_the_cpu_are_no_fallback(project, script, choose, status, causes):
+    run = project.script(script.format(choose=choose), "--device=simulated")
     assert (run.status, run.causes) == (status, causes)
