@@ -78,7 +78,7 @@ def _workflow(project: Path, framework: str, source: Optional[str]) -> str:
     facts = {
         "PYTHON": "3.7" if is_old else running,  # the last for TensorFlow 1
         "REQUIREMENTS": " ".join(wanted) or ("." if is_package else bare),
-        "SOURCE": json.dumps(source or f"${{{{ vars.{_SOURCE_VARIABLE} }}}}"),
+        "SOURCE": json.dumps(source)[1:-1] if source else f"${{{{ vars.{_SOURCE_VARIABLE} }}}}",
     }
     return re.sub(r"@(\w+)@", lambda match: facts[match.group(1)], _template("workflow.yml"))
 
