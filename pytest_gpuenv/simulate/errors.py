@@ -38,7 +38,7 @@ def limit(feature: str) -> SimulatorLimitError:
 def made_up(feature: str) -> None:
     """For an answer that is harmless to print. It is a limit where an assertion may rest on it."""
     frame: Any = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(__package__):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("pytest_gpuenv."):
         frame = frame.f_back
     asserts = any(name.lower().startswith("assert") for name in frame.f_code.co_names)
     _keep(limit_finding(feature)._replace(severity=WARNING if asserts else NOTE))

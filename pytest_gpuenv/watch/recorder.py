@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 import sys
 import threading
 from typing import Any, Callable, Dict, Hashable, Iterable, Iterator, List, Optional, Set
@@ -14,6 +13,7 @@ from .imports import ImportHooks
 from .losses import Loss
 from .recording import PLACEMENT, TRAINING, Recording
 from .weights import Weight
+from .wrapping import wrapping
 
 # Until a change is found, weights are read after each of the first steps, then ever more rarely.
 _EARLY_STEPS = 16
@@ -82,15 +82,7 @@ class Recorder:
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """Send calls of `owner.name` to `wrapper(original, *args, **kwargs)`."""
         original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def wrapped(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            return wrapper(original, *args, **kwargs)
-
-        with contextlib.suppress(TypeError, ValueError):  # Keras reads the arguments of `fit`.
-            wrapped.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]
-        setattr(owner, name, wrapped)
+        setattr(owner, name, wrapping(original, wrapper))
         self.on_close(lambda: setattr(owner, name, original))
 
     def wrap_if_there(self, target: str, wrapper: Callable[..., Any]) -> None:

@@ -1,9 +1,9 @@
 """Changes to TensorFlow that can be taken back together."""
 
 import contextlib
-import functools
-import inspect
 from typing import Any, Callable
+
+from ...watch.wrapping import wrapping
 
 
 class Patches:
@@ -16,16 +16,7 @@ class Patches:
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """Send calls of `owner.name` to `wrapper(original, *args, **kwargs)`."""
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def wrapped(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            return wrapper(original, *args, **kwargs)
-
-        with contextlib.suppress(TypeError, ValueError):  # Keras reads its own signatures.
-            wrapped.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]
-        self.replace(owner, name, wrapped)
+        self.replace(owner, name, wrapping(getattr(owner, name), wrapper))
 
     def wrap_if_there(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """For a feature that only some releases have."""

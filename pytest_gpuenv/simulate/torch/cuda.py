@@ -1,4 +1,4 @@
-"""`torch.cuda` and `torch.accelerator`: the cards, their memory and their random numbers."""
+"""`torch.cuda` and `torch.accelerator`: the cards and their memory."""
 
 import collections
 import functools
@@ -30,9 +30,9 @@ _ALWAYS_ZERO = names(
 
 
 def install() -> None:
-    functions = {**_about_cards(), **_about_memory(), **_about_random_numbers()}
+    functions = {**_about_cards(), **_about_memory()}
     accelerator = getattr(torch, "accelerator", None)
-    modules = torch.cuda, torch.cuda.memory, torch.cuda.random, getattr(accelerator, "memory", None)
+    modules = torch.cuda, torch.cuda.memory, getattr(accelerator, "memory", None)
     for module in (*modules, accelerator):
         replace(module, **functions)
     replace(torch.cuda, _lazy_init=_reach_the_driver, _is_in_bad_fork=returning(False))
@@ -50,9 +50,6 @@ def install() -> None:
         vars(torch._C).setdefault(name, returning(10))  # what cudnn.flags() asks for
     wrap(torch, "get_device_module", lambda get, device=None: get(device or "cuda"))
     torch.version.cuda = torch.version.cuda or _CUDA
-    torch.cuda._initialized = True  # Checkpointing keeps the random state only then.
-    torch.cuda.default_generators = (torch.default_generator,) * runtime.cards.number
-    torch.Generator = Generator
 
 
 def _reach_the_driver() -> NoReturn:
@@ -111,25 +108,6 @@ def _uncounted(value: Any, *_: Any, **__: Any) -> Any:
     return value
 
 
-def _about_random_numbers() -> Dict[str, Any]:
-    """Cards draw from the CPU's generator, so that a run gives the same numbers as there."""
-    shared = torch.default_generator
-
-    def seed(seed: int) -> None:
-        shared.manual_seed(int(seed))
-
-    def set_state(new_state: Any, device: Any = None) -> None:
-        shared.set_state(new_state)
-
-    return {
-        **dict.fromkeys(["manual_seed", "manual_seed_all"], seed),
-        **dict.fromkeys(["seed", "seed_all"], lambda: shared.seed() and None),
-        "initial_seed": shared.initial_seed,
-        "get_rng_state": lambda device=None: shared.get_state(),
-        "set_rng_state": set_state,
-    }
-
-
 def _properties(device: Any = None) -> Any:
     __tracebackhide__ = True
     card, (major, minor) = card_named(device), runtime.cards.capability
@@ -163,34 +141,3 @@ def _exchange(index: int) -> int:
     previous = thread.current if index >= 0 else -1
     _set_device(index)
     return previous
-
-
-class _AnyGenerator(type(torch._C.Generator)):  # type: ignore[misc]
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, torch._C.Generator)
-
-
-class Generator(torch._C.Generator, metaclass=_AnyGenerator):  # type: ignore[misc]
-    """One of the CPU's, which remembers the card that it was made for."""
-
-    def __new__(cls, device: Any = "cpu") -> Any:
-        card = card_named(device)
-        if card < 0:
-            return torch._C.Generator(device)
-        generator = super().__new__(cls)
-        generator._device = torch.device(device)
-        return generator
-
-    @property
-    def device(self) -> Any:
-        return self._device
-
-    def clone_state(self) -> Any:
-        return _generator_with(self._device, self.get_state())
-
-    def __reduce__(self) -> Any:
-        return _generator_with, (self._device, self.get_state())
-
-
-def _generator_with(device: Any, state: Any) -> Any:
-    return Generator(device).set_state(state)

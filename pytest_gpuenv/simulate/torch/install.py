@@ -1,20 +1,26 @@
 """Patches PyTorch, once it has been imported."""
 
+import importlib
+
 import torch
 
 from ...compat.versions import older
 from ..cards import Cards
 from ..errors import patching
+from . import runtime
 
 _OLDEST = "2.5"
+# The mode comes last, so that the others are installed without it.
+_PARTS = (
+    *("cuda", "randomness", "streams", "legacy", "saving"),
+    *("autograd", "parallel", "ranks", "compilers", "mode"),
+)
 
 
 def install(cards: Cards) -> None:
     if older(torch.__version__, _OLDEST):
         raise RuntimeError(f"it needs PyTorch {_OLDEST} or later")
-    from . import autograd, compilers, cuda, legacy, mode, parallel, runtime, saving, streams
-
     runtime.cards = cards
-    for part in cuda, streams, legacy, saving, autograd, parallel, compilers, mode:
-        with patching(f"torch {torch.__version__} ({part.__name__.rpartition('.')[2]})"):
-            part.install()
+    for part in _PARTS:
+        with patching(f"torch {torch.__version__} ({part})"):
+            importlib.import_module(f".{part}", __package__).install()

@@ -3,17 +3,12 @@
 import functools
 from typing import Any, Callable
 
+from ...watch.wrapping import wrapping
+
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Send calls of `owner.name` to `wrapper(original, *args, **kwargs)`."""
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
-        return wrapper(original, *args, **kwargs)
-
-    setattr(owner, name, wrapped)
+    setattr(owner, name, wrapping(getattr(owner, name), wrapper))
 
 
 def replace(owner: Any, **functions: Callable[..., Any]) -> None:
