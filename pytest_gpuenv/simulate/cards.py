@@ -11,6 +11,9 @@ VARIABLE = "GPUENV_SIMULATED"
 NAME = "Simulated GPU"
 #: What a card says that it has. No limit is enforced.
 MEMORY = 24 * 1024**3
+MULTIPROCESSORS, WARP_SIZE = 108, 32
+#: What a build without CUDA then says that it has.
+CUDA_VERSION = 12, 8
 MOST_CARDS = 16
 
 

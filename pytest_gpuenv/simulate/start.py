@@ -3,7 +3,7 @@
 import functools
 import importlib
 import sys
-from typing import Optional
+from typing import Any, Callable, Optional
 
 from ..watch.imports import ImportHooks
 from .cards import Cards, simulated_cards
@@ -27,6 +27,16 @@ def start() -> None:
 
 def running() -> Optional[Cards]:
     return _running
+
+
+def patch_once_imported(module: str, patch: Callable[[Any], None], what: str = "") -> None:
+    """Call `patch` with the module. If that fails, `what` is a limit; by default, its name."""
+
+    def imported(_: str) -> None:
+        with patching(what or module):
+            patch(sys.modules[module])
+
+    imports.when_imported(module, imported)
 
 
 def _install(cards: Cards, framework: str) -> None:

@@ -1,8 +1,6 @@
 """Where adapters report what a framework does."""
 
 import contextlib
-import functools
-import sys
 import threading
 from typing import Any, Callable, Dict, Hashable, Iterable, Iterator, List, Optional, Set
 
@@ -11,9 +9,9 @@ from ..findings.finding import Location
 from ..findings.frames import caller_location
 from .imports import ImportHooks
 from .losses import Loss
+from .patches import Patches, Wrapper
 from .recording import PLACEMENT, TRAINING, Recording
 from .weights import Weight
-from .wrapping import wrapping
 
 # Until a change is found, weights are read after each of the first steps, then ever more rarely.
 _EARLY_STEPS = 16
@@ -37,7 +35,7 @@ class Recorder:
         self.barriers: List[Callable[[], Any]] = []
         self._never_watched: Dict[str, str] = {}
         self._imports = ImportHooks()
-        self._undo = contextlib.ExitStack()
+        self._patches = Patches()
         self.on_close(self._imports.remove)
 
     def start(self) -> Recording:
@@ -59,12 +57,12 @@ class Recorder:
             self.recording = None
 
     def close(self) -> None:
-        self._undo.close()
+        self._patches.undo()
 
     # Attaching to a framework
 
     def on_close(self, undo: Callable[[], Any]) -> None:
-        self._undo.callback(undo)
+        self._patches.on_undo(undo)
 
     def when_imported(self, modules: Iterable[str], attach: Callable[[], None]) -> None:
         """Call `attach` once the user's code has imported all of `modules`, in any order."""
@@ -79,22 +77,13 @@ class Recorder:
         for module in sorted(awaited):
             self._imports.when_imported(module, imported)
 
-    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    def wrap(self, owner: Any, name: str, wrapper: Wrapper) -> None:
         """Send calls of `owner.name` to `wrapper(original, *args, **kwargs)`."""
-        original = getattr(owner, name)
-        setattr(owner, name, wrapping(original, wrapper))
-        self.on_close(lambda: setattr(owner, name, original))
+        self._patches.wrap(owner, name, wrapper)
 
-    def wrap_if_there(self, target: str, wrapper: Callable[..., Any]) -> None:
+    def wrap_if_there(self, target: str, wrapper: Wrapper) -> None:
         """Wrap "module:Class.method" once it is imported. For what no verdict depends on."""
-        module, path = target.split(":")
-        *owners, name = path.split(".")
-
-        def imported(_: str) -> None:
-            with contextlib.suppress(AttributeError, TypeError):
-                self.wrap(functools.reduce(getattr, owners, sys.modules[module]), name, wrapper)
-
-        self._imports.when_imported(module, imported)
+        self._patches.wrap_once_imported(self._imports, target, wrapper)
 
     @contextlib.contextmanager
     def guard(self, *aspects: str) -> Iterator[None]:

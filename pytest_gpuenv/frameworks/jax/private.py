@@ -2,10 +2,9 @@
 
 import functools
 import importlib
-from typing import Any, Callable, Optional, Tuple
+from typing import Any, Callable, Optional
 
-# An object, and the name of a function on it.
-Target = Tuple[Any, str]
+from ...watch.patches import Target
 
 
 def _module(name: str) -> Any:

@@ -3,13 +3,9 @@
 import functools
 import re
 
-import tensorflow as tf
+from ...simulate.tensorflow.private import RELEASE, v1
 
-from ...compat.versions import release
-
-RELEASE = release(tf.__version__)
-#: The graph-and-session API.
-v1 = getattr(tf.compat, "v1", tf)
+__all__ = ["RELEASE", "short_device", "v1"]
 
 
 @functools.lru_cache(maxsize=None)

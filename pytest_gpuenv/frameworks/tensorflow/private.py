@@ -1,24 +1,27 @@
-"""Every private name of TensorFlow that the adapter uses. Each is looked up when it is called."""
+"""The private names of TensorFlow that the adapter uses. Each is looked up when it is called.
+
+Those that the simulator needs too come from its own such file.
+"""
 
 import contextlib
-import importlib
-from typing import Any, Callable, Iterator, List, Tuple
+from typing import Any, Callable, Iterator, List
 
 import tensorflow as tf
 
+from ...simulate.tensorflow.private import (
+    context,
+    function_class,
+    is_compiled,
+    module,
+    session_class,
+)
+from ...watch.patches import Target
 from .names import RELEASE, v1
-
-# An object, and the name of a function on it.
-Target = Tuple[Any, str]
-
-
-def _module(name: str) -> Any:
-    return importlib.import_module(f"tensorflow.python.{name}")
 
 
 def base_session() -> Any:
     """The class behind Session and InteractiveSession."""
-    return _module("client.session").BaseSession
+    return session_class()
 
 
 def is_closed(session: Any) -> bool:
@@ -32,50 +35,46 @@ def callable_factory() -> Target:
 
 def gradient_seeding() -> Target:
     """`(grad_ys, ys, ...)`: every spelling of `tf.gradients` passes through it."""
-    module = "ops.gradients_util" if RELEASE >= (1, 14) else "ops.gradients_impl"
-    return _module(module), "_DefaultGradYs"
+    name = "ops.gradients_util" if RELEASE >= (1, 14) else "ops.gradients_impl"
+    return module(name), "_DefaultGradYs"
 
 
 def function_call() -> Target:
     """Every call of a `tf.function`, eager or inside another graph, ends here."""
-    module = (
-        "eager.polymorphic_function.concrete_function" if RELEASE >= (2, 14) else "eager.function"
-    )
-    return _module(module).ConcreteFunction, "_call_flat"
+    return function_class(), "_call_flat"
 
 
 def must_compile(function: Any) -> bool:
-    attributes = function.function_def.attr
-    return "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b
+    return is_compiled(function.function_def)
 
 
 def requested_device() -> str:
-    return _module("eager.context").context().device_name
+    return context().device_name
 
 
 def add_operation_callback(callback: Callable[..., None]) -> None:
-    _module("framework.op_callbacks").add_op_callback(callback)
+    module("framework.op_callbacks").add_op_callback(callback)
 
 
 def remove_operation_callback(callback: Callable[..., None]) -> bool:
     """Whether it was there. Callbacks belong to one thread and one context."""
     with contextlib.suppress(KeyError):
-        _module("framework.op_callbacks").remove_op_callback(callback)
+        module("framework.op_callbacks").remove_op_callback(callback)
         return True
     return False
 
 
 def start_collecting_graphs() -> None:
-    context = _module("eager.context")
-    context.enable_run_metadata()
-    context.export_run_metadata()  # Drop the graphs of what ran before.
+    contexts = module("eager.context")
+    contexts.enable_run_metadata()
+    contexts.export_run_metadata()  # Drop the graphs of what ran before.
 
 
 def collected_partition_graphs() -> List[Any]:
     """The placed graphs of the functions that ran for the first time since the start."""
-    context = _module("eager.context")
-    metadata = context.export_run_metadata()
-    context.disable_run_metadata()
+    contexts = module("eager.context")
+    metadata = contexts.export_run_metadata()
+    contexts.disable_run_metadata()
     return [graph for function in metadata.function_graphs for graph in function.partition_graphs]
 
 

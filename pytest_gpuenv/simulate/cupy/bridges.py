@@ -1,39 +1,30 @@
 """DLPack between CuPy and the other simulated frameworks, which thinc's wrappers rely on."""
 
-import functools
 import importlib
 from typing import Any
 
-from ..errors import patching
-from ..start import imports
+from ...watch.patches import Patches
+from ..start import patch_once_imported
 from .compute import Function
 from .exchange import Exported, adopt, export_limit
 from .storage import DeviceArray
 
 
 def build() -> None:
-    imports.when_imported("torch", _to_torch)
-    imports.when_imported("tensorflow", _to_tensorflow)
+    patch_once_imported("torch", _to_torch, "DLPack between CuPy and PyTorch")
+    patch_once_imported("tensorflow", _to_tensorflow, "DLPack between CuPy and TensorFlow")
 
 
-def _to_torch(name: str) -> None:
-    with patching("DLPack between CuPy and PyTorch"):
-        torch, dlpack = map(importlib.import_module, [name, "torch.utils.dlpack"])
-        for module in torch, dlpack:
-            _wrap(module, "from_dlpack", _as_tensor)
-            _wrap(module, "to_dlpack", _export_tensor)
+def _to_torch(torch: Any) -> None:
+    patches = Patches()
+    for module in torch, importlib.import_module("torch.utils.dlpack"):
+        patches.wrap_if_there(module, "from_dlpack", _as_tensor)
+        patches.wrap_if_there(module, "to_dlpack", _export_tensor)
 
 
-def _to_tensorflow(name: str) -> None:
-    with patching("DLPack between CuPy and TensorFlow"):
-        experimental = getattr(importlib.import_module(name), "experimental", None)
-        _wrap(getattr(experimental, "dlpack", None), "from_dlpack", _refuse_ours)
-
-
-def _wrap(owner: Any, name: str, wrapper: Function) -> None:
-    original = getattr(owner, name, None)
-    if original:
-        setattr(owner, name, functools.wraps(original)(functools.partial(wrapper, original)))
+def _to_tensorflow(tf: Any) -> None:
+    dlpack = getattr(getattr(tf, "experimental", None), "dlpack", None)
+    Patches().wrap_if_there(dlpack, "from_dlpack", _refuse_ours)
 
 
 def _as_tensor(original: Function, source: Any, *args: Any, **options: Any) -> Any:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from ..cards import CUDA_VERSION
 from . import context, devices, memory
 
-_CUDA_VERSION = 12080
+_CUDA_VERSION = 1000 * CUDA_VERSION[0] + 10 * CUDA_VERSION[1]
 
 
 class OutOfMemoryError(MemoryError):

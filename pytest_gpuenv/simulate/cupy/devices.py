@@ -6,12 +6,16 @@ import threading
 import time
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
-from ..cards import MEMORY, NAME
+from ..cards import MEMORY, MULTIPROCESSORS, NAME, WARP_SIZE
 from ..errors import limit
 from . import context
 from .storage import used_bytes
 
-_LIMITS = {"MultiProcessorCount": 108, "MaxThreadsPerBlock": 1024, "WarpSize": 32}
+_LIMITS = {
+    "MultiProcessorCount": MULTIPROCESSORS,
+    "MaxThreadsPerBlock": 1024,
+    "WarpSize": WARP_SIZE,
+}
 _handles = itertools.count(16)
 
 

@@ -10,8 +10,6 @@ from .compute import compute, unwrap
 from .exchange import adopt
 from .storage import DeviceArray
 
-Key = Tuple[Any, ...]
-
 
 def read(array: DeviceArray, key: Any) -> Any:
     __tracebackhide__ = True

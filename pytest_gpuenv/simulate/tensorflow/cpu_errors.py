@@ -7,11 +7,11 @@ from typing import Any, Iterator, Optional
 
 import tensorflow as tf
 
+from ...watch.patches import Patches
 from ..errors import SimulatorLimitError, limit
 from . import private
 from .devices import Machine, requested
 from .kernels import Types, may_need_a_gpu
-from .patches import Patches
 from .runtime import Runtime
 
 _NO_CPU_KERNEL = re.compile(

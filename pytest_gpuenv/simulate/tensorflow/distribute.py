@@ -4,9 +4,9 @@ from typing import Any, List, Sequence
 
 import tensorflow as tf
 
+from ...watch.patches import Patches
 from ..errors import limit
 from . import private
-from .patches import Patches
 from .runtime import Runtime
 
 _COLLECTIVES = "TensorFlow's collective operations between GPUs"

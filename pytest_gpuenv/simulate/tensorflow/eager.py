@@ -4,11 +4,11 @@ from typing import Any, Optional, Sequence
 
 import tensorflow as tf
 
+from ...watch.patches import Patches
 from ..errors import limit
 from . import private, refusals
 from .devices import CPU, Device, requested
 from .kernels import Support, Types, gpu_support, types_of
-from .patches import Patches
 from .placer import choose, lacks_kernel
 from .private import RELEASE
 from .runtime import Runtime
@@ -34,7 +34,6 @@ def patch(patches: Patches, runtime: Runtime) -> None:
 class _Eager:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._context = private.module("eager.context").context
 
     def device(self, tensor: Any, real: str) -> str:
         device = getattr(tensor, _TAG, None)
@@ -65,7 +64,7 @@ class _Eager:
     def copy(
         self, original: Any, tensor: Any, ctx: Any = None, device_name: Optional[str] = None
     ) -> Any:
-        name = self._context().device_name if device_name is None else device_name
+        name = private.context().device_name if device_name is None else device_name
         request, machine = requested(name) or CPU, self._runtime.machine
         if request.kind == "GPU" and not machine.has(request):
             raise refusals.copy_without_device(name, machine)
@@ -80,7 +79,7 @@ class _Eager:
         __tracebackhide__ = True
         if more.get("graph") is not None:
             return
-        request = requested(self._context().device_name)
+        request = requested(private.context().device_name)
         kind = tf.compat.as_str(name)
         if kind.startswith("__"):
             self._function(kind, request, outputs or ())

@@ -6,10 +6,10 @@ from typing import Any, List, MutableMapping, Optional, Tuple
 
 import tensorflow as tf
 
+from ...watch.patches import Patches
 from . import private
 from .devices import Machine, requested
 from .nodes import Body, Library, needed, read_function
-from .patches import Patches
 from .placer import Placer, as_placed
 from .runtime import Runtime
 

@@ -3,9 +3,9 @@
 import tensorflow as tf
 
 from ...diagnose.exceptions import summarise
+from ...watch.patches import Patches
 from ..cards import Cards
 from . import cpu_errors, distribute, eager, functions, keras, listing, private, sessions
-from .patches import Patches
 from .private import RELEASE
 from .runtime import Runtime
 from .unsupported import limit_eager_execution, limit_every_use

@@ -5,12 +5,11 @@ it is: a kernel that the CPU lacks then shows as a limit.
 """
 
 import functools
-import sys
 from typing import Any, Callable, Dict
 
+from ...watch.patches import Patches
 from ..errors import limit
 from ..start import imports
-from .patches import Patches
 from .runtime import Runtime
 
 _PACKAGES = ("keras", "keras.src", "tf_keras", "tf_keras.src", "tensorflow.python.keras")
@@ -34,17 +33,8 @@ def patch(patches: Patches, runtime: Runtime) -> None:
         "optimizers.optimizer:_BaseOptimizer.__init__": _make_optimizer,
     }
     for target, wrapper in wrappers.items():
-        module, path = target.split(":")
         for package in _PACKAGES:
-            wrap = functools.partial(_wrap, patches, path, wrapper)
-            imports.when_imported(f"{package}.{module}", wrap)
-
-
-def _wrap(patches: Patches, path: str, wrapper: Callable[..., Any], module: str) -> None:
-    kind, _, name = path.rpartition(".")
-    owner = getattr(sys.modules[module], kind, None) if kind else sys.modules[module]
-    if owner is not None:
-        patches.wrap_if_there(owner, name, wrapper)
+            patches.wrap_once_imported(imports, f"{package}.{target}", wrapper)
 
 
 def _answer(value: Any) -> Callable[..., Any]:

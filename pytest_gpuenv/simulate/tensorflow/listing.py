@@ -3,12 +3,12 @@
 import functools
 from typing import Any, Dict, List
 
+from ...watch.patches import Patches
 from ..cards import MEMORY, NAME
 from ..errors import made_up
 from . import private
 from .devices import Device, host_config, requested
 from .kernels import has_gpu_kernels
-from .patches import Patches
 from .private import RELEASE, v1
 from .runtime import Runtime
 

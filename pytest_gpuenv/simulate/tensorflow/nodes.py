@@ -54,8 +54,8 @@ class Library:
 
 def read_function(definition: Any) -> Body:
     results = [*definition.ret.values(), *definition.control_ret.values()]
-    compiled = "_XlaMustCompile" in definition.attr and definition.attr["_XlaMustCompile"].b
-    return Body([read_node(node) for node in definition.node_def], results, compiled)
+    nodes = [read_node(node) for node in definition.node_def]
+    return Body(nodes, results, private.is_compiled(definition))
 
 
 def read_node(node: Any) -> Node:

@@ -3,6 +3,7 @@
 Those that it replaces are named in the `patch` function of each module.
 """
 
+import functools
 import importlib
 from typing import Any, Dict, List, Optional
 
@@ -15,6 +16,7 @@ RELEASE = release(tf.__version__)
 v1 = getattr(tf.compat, "v1", tf)
 
 
+@functools.lru_cache(maxsize=None)
 def module(name: str) -> Any:
     return importlib.import_module(f"tensorflow.python.{name}")
 
@@ -43,6 +45,11 @@ def function_class() -> Any:
         "eager.polymorphic_function.concrete_function" if RELEASE >= (2, 14) else "eager.function"
     )
     return module(name).ConcreteFunction
+
+
+def is_compiled(definition: Any) -> bool:
+    """Whether XLA runs this FunctionDef whole."""
+    return "_XlaMustCompile" in definition.attr and definition.attr["_XlaMustCompile"].b
 
 
 def has_listed_devices() -> bool:

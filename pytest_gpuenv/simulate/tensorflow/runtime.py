@@ -5,10 +5,10 @@ import os
 import threading
 from typing import Any, Optional
 
+from ...watch.patches import Patches
 from ..cards import Cards
 from . import private, refusals
 from .devices import Machine, host_config, listed_cards, machine_for
-from .patches import Patches
 from .private import v1
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"

@@ -5,13 +5,13 @@ import threading
 import weakref
 from typing import Any, Iterable, List, MutableMapping
 
+from ...watch.patches import Patches
 from ..cards import MEMORY
 from ..errors import limit
 from . import private
 from .cpu_errors import as_limits
 from .devices import Machine, host_config
 from .nodes import Library, Node, needed, read_node
-from .patches import Patches
 from .placer import Placer
 from .runtime import Runtime
 

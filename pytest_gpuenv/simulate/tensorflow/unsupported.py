@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ...watch.patches import Patches
 from ..errors import limit
 from . import private
-from .patches import Patches
 
 
 def limit_every_use(feature: str) -> None:

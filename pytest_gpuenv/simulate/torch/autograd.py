@@ -10,8 +10,8 @@ from typing import Any, Callable
 import torch
 from torch.autograd.function import BackwardCFunction, Function
 
+from ...watch.patches import wrap
 from .mode import simulated
-from .patches import wrap
 from .runtime import HOST, thread, working_on
 from .tags import card_of, claim, moved, tensors_in
 

@@ -2,15 +2,15 @@
 
 import functools
 import re
-import sys
 from typing import Any, Callable, NoReturn
 
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ..errors import limit, patching
-from ..start import imports
-from .patches import replace, wrap
+from ...watch.patches import wrap
+from ..errors import limit
+from ..start import patch_once_imported
+from .patches import replace
 from .runtime import HOST, working_on
 from .tags import card_of, claim, tensors_in
 
@@ -18,17 +18,9 @@ from .tags import card_of, claim, tensors_in
 def install() -> None:
     for kind in torch._C.ScriptFunction, torch._C.ScriptMethod:
         wrap(kind, "__call__", _run_script)
-    for module, patch in [
-        ("torch._dynamo", _stay_eager),
-        ("triton.runtime.jit", _refuse_triton),
-        ("torch.utils.cpp_extension", _refuse_cuda_sources),
-    ]:
-        imports.when_imported(module, functools.partial(_patch, patch))
-
-
-def _patch(patch: Callable[[Any], None], module: str) -> None:
-    with patching(module):
-        patch(sys.modules[module])
+    patch_once_imported("torch._dynamo", _stay_eager)
+    patch_once_imported("triton.runtime.jit", _refuse_triton)
+    patch_once_imported("torch.utils.cpp_extension", _refuse_cuda_sources)
 
 
 def _stay_eager(dynamo: Any) -> None:

@@ -9,15 +9,15 @@ from typing import Any, Dict, NoReturn
 import torch
 from torch.cuda import jiterator
 
-from ..cards import MEMORY, NAME
+from ...watch.patches import wrap
+from ..cards import CUDA_VERSION, MEMORY, MULTIPROCESSORS, NAME, WARP_SIZE
 from ..errors import limit, made_up
 from . import runtime
-from .patches import replace, returning, wrap
+from .patches import replace, returning
 from .rules import names
 from .runtime import card_named, thread
 
-# What a build without CUDA then says that it has.
-_CUDA, _CUDNN = "12.8", 91002
+_CUDA, _CUDNN = "{}.{}".format(*CUDA_VERSION), 91002
 _NOTHING_TO_DO = names(
     """empty_cache empty_host_cache ipc_collect reset_peak_memory_stats _lazy_call
     reset_max_memory_allocated reset_max_memory_cached reset_accumulated_memory_stats _sleep
@@ -121,9 +121,9 @@ def _properties(device: Any = None) -> Any:
         uuid=uuid.UUID(int=card),
         is_integrated=0,
         is_multi_gpu_board=0,
-        multi_processor_count=108,
+        multi_processor_count=MULTIPROCESSORS,
         max_threads_per_multi_processor=2048,
-        warp_size=32,
+        warp_size=WARP_SIZE,
         L2_cache_size=40 * 1024**2,
         shared_memory_per_block=48 * 1024,
     )

@@ -4,7 +4,7 @@ from typing import Any, Callable
 
 import torch
 
-from .patches import wrap
+from ...watch.patches import wrap
 from .runtime import HOST, card_named
 from .tags import card_of, claim
 

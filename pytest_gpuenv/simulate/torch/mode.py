@@ -11,10 +11,10 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device as default_device
 
+from ...watch.patches import wrap
 from . import rules
 from .methods import METHODS
 from .operations import Args, Custom, ForEach, Kwargs, Operation
-from .patches import wrap
 from .tags import card_of
 
 Handler = Callable[[Args, Kwargs], Any]

@@ -4,8 +4,9 @@ from typing import Any, Callable, Dict, List, Sequence, Tuple
 
 import torch
 
+from ...watch.patches import wrap
 from .methods import device_of_card
-from .patches import replace, returning, wrap
+from .patches import replace, returning
 from .runtime import HOST, card_named
 from .tags import card_of
 

@@ -3,12 +3,7 @@
 import functools
 from typing import Any, Callable
 
-from ...watch.wrapping import wrapping
-
-
-def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Send calls of `owner.name` to `wrapper(original, *args, **kwargs)`."""
-    setattr(owner, name, wrapping(getattr(owner, name), wrapper))
+from ...watch.patches import wrap
 
 
 def replace(owner: Any, **functions: Callable[..., Any]) -> None:

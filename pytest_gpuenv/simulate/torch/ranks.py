@@ -6,9 +6,10 @@ from typing import Any, Callable, Optional, Set
 
 from torch import distributed
 
-from ..errors import limit, patching, refusal
-from ..start import imports
-from .patches import replace, returning, wrap
+from ...watch.patches import wrap
+from ..errors import limit, refusal
+from ..start import patch_once_imported
+from .patches import replace, returning
 from .runtime import has_started
 from .tags import card_of
 
@@ -27,7 +28,7 @@ def install() -> None:
     wrap(distributed, "all_gather_into_tensor", _gather_into)
     for name in "all_reduce", "broadcast", "reduce", "all_gather":
         wrap(distributed, name, _only_from_cards)
-    imports.when_imported("torch.distributed.device_mesh", _refuse_meshes)
+    patch_once_imported("torch.distributed.device_mesh", _refuse_meshes)
 
 
 def _over_gloo(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -63,15 +64,14 @@ def _gather_into(gather: Any, output_tensor: Any, input_tensor: Any, *args: Any,
     return gather(output_tensor.view(-1), input_tensor.reshape(-1), *args, **kw)
 
 
-def _refuse_meshes(module: str) -> None:
+def _refuse_meshes(meshes: Any) -> None:
     def init(original: Callable[..., None], mesh: Any, device_type: str, *a: Any, **k: Any) -> None:
         __tracebackhide__ = True
         if device_type == "cuda" or has_started():
             raise limit("a device mesh, as FSDP2 and tensor parallelism use")
         original(mesh, device_type, *a, **k)
 
-    with patching(module):
-        wrap(sys.modules[module].DeviceMesh, "__init__", init)
+    wrap(meshes.DeviceMesh, "__init__", init)
 
 
 def _barrier(barrier: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

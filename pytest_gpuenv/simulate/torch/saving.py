@@ -8,10 +8,10 @@ import torch
 import torch.utils.dlpack
 from torch.multiprocessing.reductions import reduce_storage
 
+from ...watch.patches import wrap
 from ..errors import refusal
 from . import runtime
 from .methods import on_host_only
-from .patches import wrap
 from .runtime import ELSEWHERE, HOST, card_named, name_of
 from .tags import mark, tag_on
 
