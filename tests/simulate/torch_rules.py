@@ -131,6 +131,14 @@ on_host(load()[1], *load(map_location="cpu"))
 on_card(copy.deepcopy(card), pickle.loads(pickle.dumps(card)))
 on_card(copy.deepcopy(nn.Linear(1, 1).cuda()).bias)
 """,
+    "a storage in a dead cycle": """
+import gc
+cycle = [card.untyped_storage()]
+cycle.append(cycle)
+del cycle
+gc.collect()
+on_card(card)
+""",
     "autocast": """
 with torch.autocast("cuda"):
     low = card @ card

@@ -3,6 +3,8 @@
 Every tensor is an ordinary one on the CPU. Its storage carries the tag, so views share that.
 """
 
+import ctypes
+import gc
 import sys
 from typing import Any, Iterable, List, Optional, Tuple
 
@@ -17,6 +19,20 @@ Tag = Tuple[int, str, int]
 _TAG = "_gpuenv_tag"
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _storage_of = torch._C.TensorBase.untyped_storage
+
+
+def _collector_wipes_storages() -> bool:
+    """In older releases it does so to one that a dead cycle held, even while its tensor lives."""
+    tensor = torch.empty(1)
+    cycle: List[Any] = [_storage_of(tensor)]
+    cycle[0].probe = True
+    cycle.append(cycle)
+    del cycle
+    gc.collect(1)
+    return not hasattr(_storage_of(tensor), "probe")
+
+
+_MUST_HIDE_STORAGES = _collector_wipes_storages()
 
 
 def holder_of(tensor: Any) -> Any:
@@ -54,6 +70,8 @@ def mark(holder: Any, card: int) -> None:
         frame = frame.f_back
     tag = (card, frame.f_code.co_filename, frame.f_lineno) if frame else (card, "", 0)
     holder.__dict__[_TAG] = tag
+    if _MUST_HIDE_STORAGES and not isinstance(holder, torch.Tensor):
+        ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(holder))
 
 
 def card_of(tensor: Any) -> int:
