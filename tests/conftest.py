@@ -1,5 +1,6 @@
 import contextlib
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -15,6 +16,11 @@ NEED_A_NEW_PYTHON = (
     *("cupy", "jax", "keras3", "spacy", "tensorflow2", "torch"),
     *("matrix", "originals", "test_rules.py"),
 )
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, and so would each process that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_ignore_collect(collection_path):

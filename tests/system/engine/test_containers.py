@@ -56,7 +56,9 @@ def test_a_cell_on_an_image_of_its_own_and_its_export(project, matrix, engine):
     assert matrix.run().status == 0
     export = [sys.executable, "-m", "pytest_gpuenv", "export", "small"]
     assert "FROM gpuenv-test-base\n" in project.finish(project.spawn(export)).output
-    assert "Left out, since they need --backend docker" in matrix.run("--backend=local").output
+    locally = matrix.run("--backend=local")
+    assert locally.status == 3
+    assert "No cell can run without --backend docker: small" in locally.output
 
 
 def test_a_refused_gpu(project, matrix, engine, stand_in_gpus):
