@@ -38,7 +38,9 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("gpuenv", "training on the GPU")
+    group = parser.getgroup(
+        "gpuenv", "training on the GPU (example: --gpu-smoke --gpu-device=auto)"
+    )
     for name, value, ini_type, description in _OPTIONS:
         takes: Dict[str, Any] = {"metavar": value} if value else {"action": "store_true"}
         group.addoption(f"--gpu-{name}", default=None, help=description, **takes)
@@ -56,12 +58,8 @@ def _is_asked_for(config: pytest.Config) -> bool:
             options.get(_key(name)) is not None or config.getini(_key(name)) != ""
             for name, *_ in _OPTIONS
         )
-    except (
-        TypeError,
-        ValueError,
-        pytest.UsageError,
-    ):  # Reading the settings will say what is wrong.
-        return True
+    except (TypeError, ValueError, pytest.UsageError):
+        return True  # Reading the settings will say what is wrong.
 
 
 @pytest.hookimpl(tryfirst=True)

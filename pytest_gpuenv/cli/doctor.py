@@ -20,6 +20,7 @@ from .output import in_the_commands_terms, show, show_json, status_of
 
 
 def add_arguments(parser: Any) -> None:
+    parser.epilog = "Example: gpuenv doctor --python .venv --verify"
     add = parser.add_argument
     add("--python", metavar="EXE", help="examine this interpreter's environment instead")
     add("--verify", action="store_true", help="also compute on the GPU with each framework")

@@ -104,4 +104,8 @@ def _write_if_new(path: Path, text: str) -> str:
             file.write(text)
     except FileExistsError:
         return f"Kept {shlex.quote(str(path))}, which exists."
+    except OSError:
+        if path.exists():  # Half a file would be kept the next time.
+            path.unlink()
+        raise
     return f"Wrote {shlex.quote(str(path))}"

@@ -29,13 +29,19 @@ def main(arguments: Optional[Sequence[str]] = None) -> int:
     parser = argparse.ArgumentParser(
         prog="gpuenv",
         description="Will this project train on that GPU, and if not, why?",
-        epilog="Exit status: 0 passed, 1 an error was found, 2 bad usage, 3 could not tell.",
+        epilog="Exit status: 0 passed, 1 an error was found, 2 bad usage, 3 could not tell.\n\n"
+        "Example: gpuenv run --device simulated train.py",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name, job in _COMMANDS.items():
         own = commands.add_parser(
-            name, help=job, description=f"{job[0].upper()}{job[1:]}.", allow_abbrev=False
+            name,
+            help=job,
+            description=f"{job[0].upper()}{job[1:]}.",
+            allow_abbrev=False,
+            formatter_class=argparse.RawDescriptionHelpFormatter,  # An example stays in one line.
         )
         if name in arguments[:1]:
             command, command_parser = _load(name, own), own
@@ -48,8 +54,16 @@ def main(arguments: Optional[Sequence[str]] = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         return _BROKEN_PIPE
+    except OSError as error:  # such as a full disk
+        _drop_output()
+        command_parser.exit(2, f"{command_parser.prog}: error: {error}\n")
+
+
+def _drop_output() -> None:
+    """Python would try to write it again as it exits, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _load(name: str, parser: argparse.ArgumentParser) -> Any:

@@ -29,7 +29,10 @@ from .output import BAD_USAGE, status_of
 
 def add_arguments(parser: Any) -> None:
     parser.usage = "gpuenv run [options] (SCRIPT | -m MODULE) [arguments]"
-    parser.epilog = "It runs as under `python`. Whatever follows the script or module is its own."
+    parser.epilog = (
+        "It runs as under `python`. Whatever follows the script or module is its own.\n\n"
+        "Example: gpuenv run --device simulated --steps 50 train.py --batch-size 8"
+    )
     add = parser.add_argument
     add("--device", choices=DEVICES, default="real", type=str.lower,
         help="need a GPU (the default), hide any, simulate one, or take the best")  # fmt: skip

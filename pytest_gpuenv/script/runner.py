@@ -116,6 +116,7 @@ class Runner:
     def _conclude(self, faults: List[Finding], started_at: float) -> Run:
         members = self._supervision.members
         members.refresh()
+        faults = [*faults, *filter(None, [self._supervision.unheard()])]
         frameworks = sorted({name for member in members for name in member.status["frameworks"]})
         limits = {each["message"]: each for m in members for each in m.status["limits"]}
         faults_end_it = errors(faults) or any(fault.inconclusive for fault in faults)

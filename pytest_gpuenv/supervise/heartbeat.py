@@ -62,9 +62,17 @@ class Heartbeat:
                 faulthandler.register(signal.SIGTERM, self._stacks, all_threads=False, chain=True)
             threads = self._threads(status["trainer"]) if idle and not status["ended"] else []
             text = dumps(dict(status, parent=self._parent, beats=self._beats, threads=threads))
-            with _open(self._stem, "w", encoding="ascii") as file:
-                file.write(text)
+            self._publish(text.encode("ascii"))
+
+    def _publish(self, status: bytes) -> None:
+        try:
+            with _open(self._stem, "wb") as file:
+                file.write(status)
             replace(self._stem, self._stem + STATUS)
+        except OSError:  # On a full disk the old file's blocks are still ours.
+            with _open(self._stem + STATUS, "r+b") as file:
+                file.write(status)
+                file.truncate()
 
     def _keep_beating(self) -> None:
         if hasattr(signal, "pthread_sigmask"):  # One that landed here would not wake the script.

@@ -17,6 +17,8 @@ from typing import Any, Callable, Dict, List, Optional
 from ..stack.probe import module_command
 from .channel import Message, Sender, inheriting, messages, token_for
 
+_ROOM_BYTES = 64 * 1024
+
 
 class Process:
     """Runs a command under a keeper. It is spawned, since CUDA does not survive a fork."""
@@ -69,6 +71,15 @@ class Process:
             message = self.receive(0.1)
             if message and message["kind"] == "exited":
                 return
+
+    def has_room(self) -> bool:
+        """Whether the processes can still write their status into the folder."""
+        try:
+            with tempfile.TemporaryFile(dir=str(self.folder)) as file:
+                file.write(os.urandom(_ROOM_BYTES))
+        except OSError:
+            return False
+        return True
 
     def close(self) -> None:
         """Kill the whole tree, and remove its files."""

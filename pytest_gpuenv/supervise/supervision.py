@@ -8,7 +8,7 @@ from typing import Callable, List, NamedTuple, Optional, Set, Tuple
 from ..diagnose import activity
 from ..diagnose.snapshot import Snapshot
 from ..diagnose.stalls import in_largest_process, stall_finding, timeout_finding
-from ..findings.finding import Finding, render
+from ..findings.finding import Finding, not_observed, render
 from .channel import Message
 from .deaths import Deaths
 from .members import Members
@@ -92,6 +92,17 @@ class Supervision:
         """For a script that has exited."""
         return self._deaths.findings(status)
 
+    def unheard(self) -> Optional[Finding]:
+        """If a full disk keeps a process from reporting, silence says nothing about the run."""
+        main = self.members.get(self._tree.pid)
+        cut_off = main is None or not (main.alive or main.status["ended"])
+        if (cut_off or any(each.frozen for each in self.members)) and not self._process.has_room():
+            message = (
+                f"The disk of {self._process.folder.parent} is full, so the run cannot be watched."
+            )
+            return not_observed(message, fix="Free some space, or set TMPDIR to another folder.")
+        return None
+
     def diagnose(self) -> Finding:
         """The likely cause of the present silence."""
         seconds = round(self.silence)
@@ -129,6 +140,10 @@ class Supervision:
         """Say why nothing happens; at the `last` look, stop the run."""
         seconds = self._limits.stall if last else round(self.silence)
         snapshot = self._snapshot()
+        unheard = self.unheard()
+        if unheard:
+            self._tell_once(unheard.cause, f"no stall will stop this run:\n{render([unheard])}")
+            self._progress.advance()
         work = long_work(snapshot)
         main = self.members.get(self._tree.pid)
         if work:

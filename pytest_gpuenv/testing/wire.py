@@ -8,6 +8,9 @@ import pytest
 
 from .markers import Wanted
 
+# Of each stream that a test's phase printed: so much from its start, and as much from its end.
+_KEPT_CHARACTERS = 4 * 10**6
+
 
 def describe_item(item: pytest.Item, wanted: Wanted) -> Dict[str, Any]:
     groups = [[mark.args, mark.kwargs] for mark in item.iter_markers("xdist_group")]
@@ -23,7 +26,16 @@ def describe_item(item: pytest.Item, wanted: Wanted) -> Dict[str, Any]:
 
 def report_to_json(config: pytest.Config, report: Any) -> Dict[str, Any]:
     data = config.hook.pytest_report_to_serializable(config=config, report=report)
+    data["sections"] = [(name, _shortened(text)) for name, text in data.get("sections", ())]
     return {**data, "result": None} if "result" in data else data
+
+
+def _shortened(text: str) -> str:
+    lost = len(text) - 2 * _KEPT_CHARACTERS
+    if lost <= 0:
+        return text
+    gap = f"\n[gpuenv left out {lost:,} characters; -s shows everything]\n"
+    return text[:_KEPT_CHARACTERS] + gap + text[-_KEPT_CHARACTERS:]
 
 
 def report_from_json(config: pytest.Config, data: Dict[str, Any], **changes: Any) -> Any:

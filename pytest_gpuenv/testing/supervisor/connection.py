@@ -105,4 +105,6 @@ class Connection:
     def _notify(self, text: str) -> None:
         terminal: Any = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal:
-            terminal.write_line(f"gpuenv: {text}", yellow=True)
+            # One by one, since pytest escapes all of a text that the terminal cannot show.
+            for line in f"\ngpuenv: {text}".splitlines():
+                terminal.write_line(line, yellow=True)

@@ -1,0 +1,27 @@
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+from support.commands import COMMANDS, parse
+
+from pytest_gpuenv.cli.main import main
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_help_has_an_example_that_parses(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([*command.split(), "--help"])
+    (example,) = re.findall(r"Example: (gpuenv [^>\n]*)", capsys.readouterr().out)
+    assert example.startswith(f"gpuenv {command}")
+    parse(shlex.split(example)[1:])
+
+
+@pytest.mark.parametrize("command", ["doctor", "table", "check tf 1.6"])
+def test_output_to_a_full_disk_is_one_line_of_error(command):
+    with open("/dev/full", "w") as full:
+        gpuenv = [sys.executable, "-m", "pytest_gpuenv", *command.split()]
+        run = subprocess.run(gpuenv, stdout=full, stderr=subprocess.PIPE)
+    error = f"gpuenv {command.split()[0]}: error: [Errno 28] No space left on device\n"
+    assert (run.returncode, run.stderr.decode()) == (2, error)

@@ -1,0 +1,78 @@
+"""Odd paths, an ASCII locale, a home that cannot be written, and too much output."""
+
+import textwrap
+
+import pytest
+
+FAULTS = """
+    import ctypes, threading, toy
+
+    def sound():
+        toy.Model().update()
+    def crash():
+        ctypes.string_at(0)  # größe
+    def hang():
+        threading.Event().wait()  # größe
+    def throw():
+        raise ValueError("größe ✓")
+"""
+CAUSES = {"crash": "crashed", "hang": "deadlock", "throw": "exception"}
+ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+LOUD = """
+    import os, pytest
+
+    pytestmark = pytest.mark.smoke_train(min_steps=0)
+
+    def test_loud():
+        print("the first words", flush=True)
+        for _ in range({megabytes}):
+            os.write(1, (b"x" * 99 + b"\\n") * 10000)
+        print("the last words")
+        assert False
+
+    def test_next():
+        pass
+"""
+
+
+@pytest.fixture(params=[{"LC_ALL": "C.UTF-8"}, ASCII], ids=["UTF-8", "ASCII"])
+def odd(request, toy_project):
+    """The project and the temporary folder have spaces and accents, and there is no home."""
+    project = toy_project
+    moved = project.folder.with_name("mon prôjet ✓")
+    project.folder.rename(moved)
+    project.folder, project.temp = moved, project.temp / "tëmp files"
+    project.temp.mkdir()
+    project.env.update(request.param, TMPDIR=str(project.temp), HOME="/proc/no home")
+    project.write(FAULTS, "faults.py")
+    return project
+
+
+def test_the_plugin_in_odd_surroundings(odd):
+    tests = (f"def test_{name}(): faults.{name}()" for name in ["sound", *CAUSES])
+    odd.write("\n".join(["import faults, pytest", "pytestmark = pytest.mark.smoke_train", *tests]))
+    run = odd.run("--gpu-smoke", "--gpu-device=cpu", "--gpu-frameworks=toy", "--gpu-stall=3")
+    assert list(run.outcomes.values()) == ["passed"] * 6 + ["failed"] * 3
+    assert run.causes == list(CAUSES.values())
+    assert all("größe" in run.line_of(run.finding(f"test_{name}")) for name in CAUSES)
+    assert "The likely cause:\ndeadlock" in run.output
+    assert odd.leftovers() == []
+
+
+@pytest.mark.parametrize("fault", CAUSES)
+def test_a_script_in_odd_surroundings(odd, fault):
+    run = odd.script(f"{textwrap.dedent(FAULTS)}{fault}()", "--stall=3")
+    assert (run.status, run.causes) == (1, [CAUSES[fault]])
+    assert "größe" in run.verdict[1]
+    assert odd.leftovers() == []
+
+
+@pytest.mark.parametrize("megabytes", [20, pytest.param(3000, marks=pytest.mark.slow)])
+def test_only_the_ends_of_a_huge_output_are_reported(project, megabytes):
+    project.write(LOUD.format(megabytes=megabytes))
+    run = project.smoke()
+    assert run.outcomes == {"test_loud": "failed", "test_next": "passed"}
+    captured = run.output.partition("Captured stdout call")[2]
+    assert all(words in captured for words in ["first words", "gpuenv left out", "last words"])
+    assert len(captured) < 9 * 10**6
+    assert project.leftovers() == []

@@ -1,0 +1,90 @@
+"""A full disk must neither stop a healthy run nor let one pass unseen."""
+
+import contextlib
+import subprocess
+
+import pytest
+
+from pytest_gpuenv.cli.main import main
+
+TRAINING = """
+    import contextlib, os, threading, time, toy
+
+    def fill_the_disk():
+        with open(os.environ["TMPDIR"] + "/filler", "ab", buffering=0) as file:
+            with contextlib.suppress(OSError):
+                while True:
+                    file.write(b"x" * 4096)
+
+    def train():
+        model = toy.Model()
+        for step in range(50):
+            model.update()
+            time.sleep(0.1)
+            if step == 5:
+                fill_the_disk()
+"""
+
+
+@pytest.fixture
+def disk(toy_project):
+    """The project's temporary folder, as a file system of one megabyte."""
+    toy_project.write(TRAINING, "training.py")
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", toy_project.temp], check=True)
+    yield toy_project.temp
+    subprocess.run(["umount", "--lazy", toy_project.temp], check=True)
+
+
+def fill(disk):
+    with contextlib.suppress(OSError):
+        (disk / "filler").write_bytes(bytes(2**21))
+
+
+def test_a_script_is_still_watched(toy_project, disk):
+    run = toy_project.script("import training; training.train()", "--stall=2")
+    assert (run.status, run.report["steps"], run.report["findings"]) == (0, 50, [])
+    assert toy_project.leftovers() == []
+
+
+def test_tests_are_still_watched(toy_project, disk):
+    toy_project.write("""
+        import pytest, threading, training
+
+        pytestmark = pytest.mark.smoke_train
+
+        def test_sound(): training.train()
+        def test_stuck(): threading.Event().wait()
+    """)
+    run = toy_project.smoke("--gpu-stall=2")
+    assert run.outcomes == {"test_sound": "passed", "test_stuck": "failed"}
+    assert run.verdict == ("deadlock", "def test_stuck(): threading.Event().wait()")
+
+
+def test_a_script_that_cannot_report_is_inconclusive_and_not_stopped(toy_project, disk):
+    source = """
+        import glob, os, training
+        training.fill_the_disk()
+        for status in glob.glob(os.environ["TMPDIR"] + "/*/*.status"):
+            os.rename(status, status + ".lost")  # as for a process that starts only now
+        training.train()
+        print("the end")
+    """
+    run = toy_project.script(source, "--stall=2")
+    assert (run.status, run.finding()["cause"]) == (3, "not-observed")
+    assert "is full" in run.finding()["message"]
+    assert "the end" in run.output
+
+
+def test_a_report_that_cannot_be_written_leaves_the_old_one(toy_project, disk):
+    (disk / "report.json").write_text("the old one")
+    fill(disk)
+    run = toy_project.script("pass", "--min-steps=0", f"--report={disk}/report.json")
+    assert (run.status, (disk / "report.json").read_text()) == (2, "the old one")
+    assert "No space left on device" in run.output
+
+
+def test_init_leaves_no_empty_file(disk):
+    fill(disk)
+    with pytest.raises(SystemExit, match="2"):
+        main(["init", "--framework=torch", str(disk)])
+    assert [path.name for path in disk.rglob("*") if path.is_file()] == ["filler"]
