@@ -31,6 +31,10 @@ class LossHistory:
         self._read_at = -math.inf
 
     def add(self, loss: Loss) -> None:
+        if type(loss.value) is float and not self._unread:  # the common case, with no copy
+            self._read_at = monotonic()
+            self._keep(loss)
+            return
         self._unread.append(loss)
         due = len(self._unread) >= _READ_EVERY or monotonic() - self._read_at >= _READ_SECONDS
         if due or isinstance(loss.value, numbers.Real):

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from typing import Any, Callable, Dict, Hashable, Iterable, Iterator, List, Optional, Set
+from typing import Any, Callable, Dict, Hashable, Iterable, Iterator, List, Optional, Set, Tuple
 
 from ..diagnose.exceptions import poisons_cuda, summarise
 from ..findings.finding import Location
@@ -85,17 +85,9 @@ class Recorder:
         """Wrap "module:Class.method" once it is imported. For what no verdict depends on."""
         self._patches.wrap_once_imported(self._imports, target, wrapper)
 
-    @contextlib.contextmanager
-    def guard(self, *aspects: str) -> Iterator[None]:
+    def guard(self, *aspects: str) -> "_Guard":
         """A failure to watch must neither break the user's run nor let it pass unchecked."""
-        try:
-            yield
-        except Exception as error:
-            if poisons_cuda(error):  # An earlier kernel's fault, which any wait would have met.
-                raise
-            if self.recording:
-                for aspect in aspects:
-                    self.recording.unwatched.setdefault(aspect, summarise(error))
+        return _Guard(self, aspects)
 
     @contextlib.contextmanager
     def attaching(self, *aspects: str) -> Iterator[None]:
@@ -116,9 +108,10 @@ class Recorder:
         """A heavy operation ran: a matrix product, convolution, recurrent layer or attention."""
         self.progress += 1
         if self.recording:
-            if (device, name) not in self.recording.operations:
-                self.recording.operation_locations[device, name] = caller_location()
-            self.recording.operations[device, name] += count
+            key, operations = (device, name), self.recording.operations
+            if key not in operations:
+                self.recording.operation_locations[key] = caller_location()
+            operations[key] += count
 
     def gradients(self) -> None:
         self.progress += 1
@@ -182,3 +175,22 @@ class Recorder:
             if loss is not None:
                 step = self.recording.declared_steps
                 self.recording.declared_losses.add(Loss(loss, step, caller_location()))
+
+
+class _Guard:
+    """A class, since each step enters several, and a generator would cost far more."""
+
+    def __init__(self, recorder: Recorder, aspects: Tuple[str, ...]) -> None:
+        self._recorder, self._aspects = recorder, aspects
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: Optional[BaseException], traceback: Any) -> bool:
+        # The latter is an earlier kernel's fault, which any wait would have met.
+        if not isinstance(error, Exception) or poisons_cuda(error):
+            return False
+        if self._recorder.recording:
+            for aspect in self._aspects:
+                self._recorder.recording.unwatched.setdefault(aspect, summarise(error))
+        return True

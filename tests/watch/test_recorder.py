@@ -1,9 +1,10 @@
+import decimal
 import importlib
 import importlib.util
 import sys
 
 import pytest
-from support.watching import record, training_causes
+from support.watching import losses_of, record, training_causes
 
 from pytest_gpuenv.watch.recording import TRAINING
 
@@ -70,3 +71,15 @@ def test_a_gpu_fault_that_surfaces_in_our_own_read_is_the_users(recorder):
     with pytest.raises(RuntimeError, match="device-side assert"):
         recorder.stop()
     assert recorder.recording is None
+
+
+def test_a_guard_lets_an_interrupt_through(recorder):
+    recording = recorder.start()
+    with pytest.raises(KeyboardInterrupt), recorder.guard(TRAINING):
+        raise KeyboardInterrupt
+    assert recording.unwatched == {}
+
+
+def test_losses_keep_their_order_when_only_some_are_read_late(recorder):
+    given = [decimal.Decimal(4), decimal.Decimal(3), 2.0, 1.0]
+    assert losses_of(record(recorder, lambda: list(map(recorder.loss, given)))) == given

@@ -5,6 +5,7 @@ in the backward pass, in TorchScript and in the library calls of compiled code. 
 dispatch mode it costs other operators nothing and does not change what torch.compile does.
 """
 
+import threading
 from typing import Any, Callable
 
 import torch
@@ -39,7 +40,16 @@ _HEAVY = (
 )
 
 
+class _Thread(threading.local):
+    fetches = False  # a batch, for a DataLoader
+
+
+_thread = _Thread()
+
+
 def watch_operations(recorder: Recorder) -> None:
+    for target in private.batch_fetching():
+        recorder.wrap(*target, _fetch)
     library = torch.library.Library("aten", "IMPL")
     recorder.on_close(lambda: private.unregister(library))
     for name in _HEAVY:
@@ -51,6 +61,15 @@ def watch_operations(recorder: Recorder) -> None:
                 library.impl(operator, kernel, "BackendSelect", with_keyset=True)
 
 
+def _fetch(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    outer, _thread.fetches = _thread.fetches, True
+    try:
+        return original(*args, **kwargs)
+    finally:
+        _thread.fetches = outer
+
+
 def _kernel(recorder: Recorder, name: str, operator: Any) -> Callable[..., Any]:
     later_keys = private.keys_after_backend_select()
     redispatch = operator.redispatch
@@ -58,9 +77,9 @@ def _kernel(recorder: Recorder, name: str, operator: Any) -> Callable[..., Any]:
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         try:  # Cheaper than entering a guard, and a step can have thousands of these.
-            if recorder.recording and private.in_data_loader():  # Preprocessing belongs on the CPU.
+            if _thread.fetches:  # Preprocessing belongs on the CPU.
                 recorder.computed()
-            elif not private.is_traced(args[0]):
+            elif not private.is_fake(args[0]):
                 recorder.operation(name, device_of(*args[:3]))
         except Exception:
             with recorder.guard(PLACEMENT):

@@ -1,12 +1,11 @@
 """Every private name of PyTorch that the adapter uses. Each is looked up when it is called."""
 
 import functools
-import sys
-from typing import Any, Callable
+from typing import Any, Callable, List
 
 import torch
 
-_FETCHERS = "torch.utils.data._utils.fetch"
+from ...watch.patches import Target
 
 
 def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,20 +43,20 @@ def unregister(library: Any) -> None:
     library._destroy()
 
 
-def in_data_loader() -> bool:
-    """Whether this thread is fetching a batch for a DataLoader."""
-    frame = sys._getframe().f_back
-    while frame:
-        if frame.f_code.co_name == "fetch" and frame.f_globals.get("__name__") == _FETCHERS:
-            return True
-        frame = frame.f_back
-    return False
+def batch_fetching() -> List[Target]:
+    """What makes each batch of a DataLoader, in whichever process and thread."""
+    fetch = torch.utils.data._utils.fetch
+    return [(fetch._MapDatasetFetcher, "fetch"), (fetch._IterableDatasetFetcher, "fetch")]
+
+
+def is_fake(tensor: Any) -> bool:
+    """Whether this stands in for a tensor while a compiler looks on."""
+    return type(tensor).__name__ in ("FakeTensor", "FunctionalTensor")
 
 
 def is_traced(tensor: Any) -> bool:
-    """Whether this stands in for a tensor while a compiler or a function transform looks on."""
-    fake = type(tensor).__name__ in ("FakeTensor", "FunctionalTensor")
-    return fake or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    """Or while a function transform does, whose wrappers are off by the time a kernel runs."""
+    return is_fake(tensor) or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
 
 
 def keras_trained_variables(optimizer: Any) -> Any:

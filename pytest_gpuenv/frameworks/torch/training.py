@@ -56,11 +56,13 @@ class TrainingWatcher:
         self, original: Any, optimizer: Any, grads: Any, trainable_variables: Any = None
     ) -> Any:
         __tracebackhide__ = True
+        given = None if trainable_variables is None else list(trainable_variables)
         with self._recorder.guard(TRAINING):
-            variables = trainable_variables or private.keras_trained_variables(optimizer)
+            variables = given or private.keras_trained_variables(optimizer)
             weights = (as_weight(variable.path, variable.value) for variable in variables)
-            self._recorder.before_step(optimizer, lambda: weights)
-        result = original(optimizer, grads, trainable_variables)
+            # One optimizer may be applied to several sets of variables.
+            self._recorder.before_step(optimizer, lambda: weights, tuple(map(id, variables)))
+        result = original(optimizer, grads, given)
         with self._recorder.guard(TRAINING):
             self._recorder.step()
         return result
@@ -88,7 +90,7 @@ class TrainingWatcher:
                 loss = self._scaled[1] if self._scaled and self._scaled[0]() is tensors else tensors
                 if not (loss.is_meta or private.is_traced(loss)):
                     _refuse_graph_capture()
-                    self._recorder.loss(_to_read_later(loss.detach()))
+                    self._recorder.loss(_to_read_later(loss))
 
     def _grad(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -113,7 +115,7 @@ class TrainingWatcher:
 
 def _to_read_later(loss: Any) -> Any:
     """A copy, since the user may add to it in place. On the CPU, reading it costs no wait."""
-    return float(loss) if loss.device.type == "cpu" else loss.clone()
+    return float(loss.item()) if loss.is_cpu else loss.detach().clone()
 
 
 def _refuse_graph_capture() -> None:

@@ -73,3 +73,39 @@ def test_preprocessing_in_a_data_loader_is_left_out(watching_torch):
     model = nn.Linear(2, 2, device="meta")
     recording = record(watching_torch, lambda: [model(batch.to("meta")) for batch in loader])
     assert set(recording.operations_by_device()) == {"meta:0"}
+
+
+class Squares(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return (matrix @ matrix for matrix in torch.ones(3, 2, 2))
+
+
+def test_what_follows_the_end_of_a_data_loader_counts(watching_torch):
+    def work(matrix):
+        for _ in torch.utils.data.DataLoader(Squares()):
+            pass
+        return matrix @ matrix
+
+    assert record(watching_torch, work, torch.ones(2, 2)).operations == {("cpu:0", "mm"): 1}
+
+
+def test_one_threads_data_loader_hides_nothing_of_another(watching_torch):
+    def collate(batch):
+        thread = threading.Thread(target=torch.mm, args=[batch[0]] * 2)
+        thread.start()
+        thread.join()
+
+    loader = torch.utils.data.DataLoader(torch.ones(1, 2, 2), collate_fn=collate)
+    assert record(watching_torch, list, loader).operations == {("cpu:0", "mm"): 1}
+
+
+@pytest.mark.parametrize(
+    ("transform", "count"),
+    [(torch.func.grad, 3), (torch.func.functionalize, 1), (lambda f: torch.vmap(f, 2), 1)],
+)
+def test_function_transforms_count_each_operation_once(watching_torch, transform, count):
+    def square(matrix):
+        return (matrix.view(2, 2) @ matrix.view(2, 2)).sum()
+
+    recording = record(watching_torch, transform(square), torch.ones(2, 2, 1))
+    assert recording.operations_by_device() == {"cpu:0": count}
