@@ -2,16 +2,17 @@
 
 import argparse
 from pathlib import Path
-from typing import Any, Callable, Dict, List
+from typing import Any, Dict, List
 
 from ..compat import typed
 from ..compat.combinations import Setup, is_known_good
-from ..compat.requirements import read_requirements
+from ..compat.pinned import read_pinned
 from ..compat.rules import describe_code
 from ..diagnose.combination import Answer, describe, install_commands, judge, to_json
 from ..findings.finding import Finding, gravest_first, render
 from ..table.text import columns
 from .output import show, show_json, status_of
+from .values import checked
 
 
 def add_arguments(parser: Any) -> None:
@@ -19,12 +20,12 @@ def add_arguments(parser: Any) -> None:
     add = parser.add_argument
     add("framework", nargs="*", metavar="FRAMEWORK", help="such as tensorflow==1.6 or torch 2.5")
     add("-r", "--requirement", metavar="FILE", type=Path, help="check a requirements file instead")
-    add("--cuda", metavar="VERSION", type=_argument(typed.cuda), help="of the toolkit")
-    add("--cudnn", metavar="VERSION", type=_argument(typed.cudnn))
-    add("--driver", metavar="VERSION", type=_argument(typed.driver))
-    add("--gpu", metavar="CARD", type=_argument(typed.capability), help="its name or capability")
-    add("--python", metavar="VERSION", type=_argument(typed.python))
-    add("--system", "--os", metavar="NAME", type=_argument(typed.system), default="linux",
+    add("--cuda", metavar="VERSION", type=checked(typed.cuda), help="of the toolkit")
+    add("--cudnn", metavar="VERSION", type=checked(typed.cudnn))
+    add("--driver", metavar="VERSION", type=checked(typed.driver))
+    add("--gpu", metavar="CARD", type=checked(typed.capability), help="its name or capability")
+    add("--python", metavar="VERSION", type=checked(typed.python))
+    add("--system", "--os", metavar="NAME", type=checked(typed.system), default="linux",
         help="linux (the default), windows, wsl or macos")  # fmt: skip
     add("--json", action="store_true", help="print the JSON report")
 
@@ -50,18 +51,8 @@ def main(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     return status_of(findings)
 
 
-def _argument(parse: Callable[[str], str]) -> Callable[[str], str]:
-    def convert(text: str) -> str:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return convert
-
-
 def _of_file(path: Path, setup: Setup) -> List[Answer]:
-    frameworks, pins = read_requirements(path, setup)
+    frameworks, pins = read_pinned(path, setup)
     if not frameworks:
         raise ValueError(f"{str(path)!r} names none of tensorflow, torch and jax")
     cudnn = next((pin for name, pin in pins.items() if name.startswith("nvidia-cudnn-cu")), None)

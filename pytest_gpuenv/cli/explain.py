@@ -10,6 +10,7 @@ from .output import in_the_commands_terms, show, show_json, status_of
 
 
 def add_arguments(parser: Any) -> None:
+    parser.epilog = "Example: gpuenv explain job.log"
     parser.add_argument("log", metavar="LOG", help="a text file or a notebook; - reads stdin")
     parser.add_argument("--json", action="store_true", help="print the JSON report")
 

@@ -6,12 +6,13 @@ import importlib.util
 import os
 from argparse import ArgumentTypeError
 from pathlib import Path
-from typing import Callable
+from typing import Callable, TypeVar
 
 from ..findings.report import can_be_written
 from ..findings.units import parse_size
-from ..simulate.cards import Cards, parse_cards
+from ..simulate.cards import parse_cards
 
+_Value = TypeVar("_Value")
 _LAUNCHERS = {
     "accelerate": "-m accelerate.commands.accelerate_cli",
     "spacy": "-m spacy",
@@ -43,11 +44,19 @@ def size(text: str) -> int:
     return count
 
 
-def cards(text: str) -> Cards:
-    try:
-        return parse_cards(text)
-    except ValueError as error:
-        raise ArgumentTypeError(str(error)) from None
+def checked(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
+    """Keeps the message of a ValueError, which argparse would replace with its own."""
+
+    def convert(text: str) -> _Value:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+cards = checked(parse_cards)
 
 
 def file_to_write(text: str) -> Path:

@@ -1,33 +1,28 @@
-"""What a requirements file says of frameworks, and of the packages that can break them."""
+"""Reads the lines of requirements files, and those that `pyproject.toml` declares."""
 
-import codecs
+import os
 import re
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, NamedTuple, Sequence, Set, Tuple
+from typing import Any, Dict, Iterator, List, NamedTuple, Sequence, Set
 
-from packaging.markers import InvalidMarker, Marker
 from packaging.utils import canonicalize_name
 
-from ..findings.causes import parse_toml
-from . import typed
-from .combinations import Setup
-from .versions import minor
+from ..stack.files import encoding_of
+from .toml import parse_users_toml
 
 USUAL_FILES = ("requirements.txt", "requirements-test.txt", "test-requirements.txt")
-_LARGEST = 10 * 1024**2
-_FRAMEWORK = re.compile(r"(tensorflow([-_][gc]pu)?|torch|jax)\s*($|[\[<>=~!(])", re.IGNORECASE)
-_PIN = re.compile(r"([\w.-]+)\s*===?\s*(\d[\w.]*)")
+# These hold for all the files together, since a few that include each other can make any amount.
+_LARGEST, _MOST_FILES, _MOST_LINES = 10 * 1024**2, 200, 50_000
+_LONGEST_LINE = 10_000  # without its hashes and comment
+_COMMENT_OR_HASH = re.compile(r"(^|\s)#.*|(?<!\s)\s+--hash[ =]\S+")
 _INCLUDE = re.compile(r"(?:-r|--requirement|(-c|--constraint))[ =]*(.+)")
 _ITSELF = re.compile(r"((-e|--editable)[ =]+)?\./?(\[.*\])?")
 _WITH_EXTRAS = re.compile(r"([\w.-]+)\s*\[(.*)\]")
-_TORCH_INDEX = re.compile(r"-.*download\.pytorch\.org/whl/(?:\w+/)?(cpu|rocm|xpu|cu\d+)")
-_JAX_CUDA = re.compile(r"jax.*cuda", re.IGNORECASE)
-_PLATFORMS = {"linux": "linux", "windows": "win32", "darwin": "darwin"}
 
 
-class Requirements(NamedTuple):
-    frameworks: List[typed.Wanted]
-    pins: Dict[str, str]
+class Line(NamedTuple):
+    text: str
+    constrains: bool  # It asks for nothing to be installed.
 
 
 class Lines(NamedTuple):
@@ -38,28 +33,66 @@ class Lines(NamedTuple):
 def project_lines(project: Path, files: Sequence[Path] = ()) -> Lines:
     """Those of `files`, or else of the usual ones. Raises ValueError."""
     usual = [project / name for name in USUAL_FILES if (project / name).is_file()]
-    lines = [
-        (re.sub(r"\s+--hash[ =]\S+", "", line), constrains)
-        for path in files or usual
-        for line, constrains in _lines(path, [])
-    ]
-    wanted = [line for line, constrains in lines if not constrains]
-    itself = [line for line in wanted if _ITSELF.fullmatch(line)]
-    wanted = [re.sub(r"^(-e|--editable)[ =]+", "", line) for line in wanted if line not in itself]
+    lines = lines_of(files or usual)
+    wanted = [line.text for line in lines if not line.constrains]
+    itself = list(filter(_ITSELF.fullmatch, wanted))
+    others = (line for line in wanted if not _ITSELF.fullmatch(line))
+    wanted = [re.sub(r"^(-e|--editable)[ =]+", "", line) for line in others]
     if itself or not (files or project / USUAL_FILES[0] in usual):
         wanted += _declared(project / "pyproject.toml", re.findall(r"[\w-]+", " ".join(itself)))
-    return Lines(wanted, [line for line, constrains in lines if constrains])
+    return Lines(wanted, [line.text for line in lines if line.constrains])
+
+
+def lines_of(paths: Sequence[Path]) -> List[Line]:
+    """With those of the files that they include, and without hashes. Raises ValueError."""
+    reader = _Reader()
+    return [line for path in paths for line in reader.lines(path, [], constrains=False)]
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._files = self._size = self._lines = 0
+
+    def lines(self, path: Path, including: List[str], constrains: bool) -> Iterator[Line]:
+        real = os.path.realpath(path)
+        if real in including:
+            return
+        for line in self._own_lines(path):
+            included = _INCLUDE.match(line)
+            if included and "://" not in line:
+                as_constraints, name = included.groups()
+                inner = path.parent / name.strip("\"'")
+                yield from self.lines(inner, [*including, real], constrains or bool(as_constraints))
+            elif line:
+                yield Line(line, constrains)
+
+    def _own_lines(self, path: Path) -> List[str]:
+        text = _text(path)
+        lines = re.sub(r"\\(\r\n?|\n)", " ", text).splitlines()
+        self._files += 1
+        self._size += len(text)
+        self._lines += len(lines)
+        if self._files > _MOST_FILES or self._size > _LARGEST or self._lines > _MOST_LINES:
+            limits = f"{_MOST_FILES} files, {_MOST_LINES:,} lines or 10 MiB"
+            raise ValueError(f"with {str(path)!r}, the requirements are past the limit of {limits}")
+        lines = [_COMMENT_OR_HASH.sub("", line).strip() for line in lines]
+        if any(len(line) > _LONGEST_LINE for line in lines):
+            raise ValueError(f"{str(path)!r} has a line of over {_LONGEST_LINE:,} characters")
+        return lines
 
 
 def _declared(pyproject: Path, extras: Sequence[str]) -> List[str]:
     text = _text(pyproject) if pyproject.is_file() else ""
     try:
-        data = parse_toml(text)
+        data = parse_users_toml(text)
         wanted = [{"include-group": name} for name in ("test", "tests", *extras)]
         lines = data.get("project", {}).get("dependencies", []) + wanted
         return list(_spelled_out(lines, data, set()))
-    except (ValueError, AttributeError, TypeError) as error:
-        raise ValueError(f"{str(pyproject)!r} cannot be read: {error}") from None
+    except ValueError as error:
+        cause = str(error)
+    except (AttributeError, TypeError, RecursionError):
+        cause = "[project] and [dependency-groups] must hold lists of requirements in quotes"
+    raise ValueError(f"{str(pyproject)!r} cannot be read: {cause}")
 
 
 def _spelled_out(entries: List[Any], data: Dict[str, Any], seen: Set[str]) -> Iterator[str]:
@@ -82,47 +115,6 @@ def _spelled_out(entries: List[Any], data: Dict[str, Any], seen: Set[str]) -> It
             yield from _spelled_out(extra + group, data, seen)
 
 
-def read_requirements(path: Path, setup: Setup) -> Requirements:
-    """Raises ValueError."""
-    lines = [line for line, _ in _lines(path, []) if _applies(line.partition(";")[2], setup)]
-    lines = [re.sub(r"[()]|\s--.*", "", line.partition(";")[0]).strip() for line in lines]
-    frameworks = [typed.framework(line) for line in lines if _FRAMEWORK.match(line)]
-    pins = (match.groups() for match in map(_PIN.match, lines) if match)
-    return Requirements(
-        [_as_installed(wanted, lines, setup.system) for wanted in frameworks],
-        {re.sub(r"[-_.]+", "-", name).lower(): version for name, version in pins},
-    )
-
-
-def _as_installed(wanted: typed.Wanted, lines: Sequence[str], system: str) -> typed.Wanted:
-    """Other lines of the file decide which build pip takes."""
-    if wanted.framework == "jax" and not any(map(_JAX_CUDA.match, lines)):
-        return wanted._replace(package="jax-cpu")
-    if wanted.package != "torch" or wanted.cuda:
-        return wanted
-    index = next((m.group(1) for m in map(_TORCH_INDEX.match, lines) if m), "")
-    if index.startswith("cu"):
-        return wanted._replace(cuda=typed.cuda(index))
-    return wanted._replace(package="torch-cpu") if index or system == "windows" else wanted
-
-
-def _lines(
-    path: Path, including: Sequence[Path], constrains: bool = False
-) -> Iterator[Tuple[str, bool]]:
-    """Each with whether it is only a constraint."""
-    if path.resolve() in including:
-        return
-    for line in re.sub(r"\\(\r\n?|\n)", " ", _text(path)).splitlines():
-        line = re.sub(r"(^|\s)#.*", "", line).strip()
-        included = _INCLUDE.match(line)
-        if included and "://" not in line:
-            as_constraints, name = included.groups()
-            nested = [*including, path.resolve()]
-            yield from _lines(path.parent / name, nested, constrains or bool(as_constraints))
-        elif line:
-            yield line, constrains
-
-
 def _text(path: Path) -> str:
     try:
         with path.open("rb") as file:
@@ -131,16 +123,7 @@ def _text(path: Path) -> str:
         raise ValueError(f"{str(path)!r} cannot be read: {error.strerror}") from None
     if len(data) > _LARGEST:
         raise ValueError(f"{str(path)!r} is larger than 10 MiB, so it is no requirements file")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as from `pip freeze >`
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-
-
-def _applies(marker: str, setup: Setup) -> bool:
-    facts = {"sys_platform": _PLATFORMS[setup.system], "platform_system": setup.system.title()}
-    facts["platform_machine"] = "AMD64" if setup.system == "windows" else "x86_64"
-    if setup.python:
-        facts.update(python_version=minor(setup.python), python_full_version=setup.python)
-    try:
-        return Marker(marker.partition(" --")[0].strip()).evaluate(facts)
-    except (InvalidMarker, ValueError):  # There is none, or it is about an extra.
-        return True
+    text = data.decode(encoding_of(data), errors="replace")
+    if "\0" in text:  # as after PowerShell's `>>`, which appends UTF-16 to anything
+        raise ValueError(f"{str(path)!r} is not UTF-8 text; save it as UTF-8")
+    return text.replace("\ufeff", "")  # Files that were joined have marks within.

@@ -23,6 +23,7 @@ _FRAMEWORKS = {
 }
 _WANTED = re.compile(r"([a-z_-]+?)\s*(?:\[([^\]]*)\])?[\s:@-]*(?:=?\s*v?(?=\d)|(?=[<>=~!])|$)(.*)")
 _VERSION = r"[0-9]{1,6}(?:\.[0-9]{1,6}){0,3}"
+_LONGEST = 500
 _SYSTEMS = {
     "linux": "linux|ubuntu|debian|centos|rhel|fedora|rocky|arch|wsl|docker",
     "windows": "win",
@@ -47,7 +48,7 @@ class Wanted(NamedTuple):
 
 
 def framework(text: str) -> Wanted:
-    match = _WANTED.fullmatch(text.strip().lower())
+    match = _WANTED.fullmatch(_plain(text))
     name = _FRAMEWORKS.get(re.sub("[_-]", "", match.group(1))) if match else None
     if not (match and name):
         raise ValueError(f"{text!r} is not tensorflow, torch or jax, with or without a version")
@@ -97,7 +98,7 @@ def python(text: str) -> str:
 
 def capability(text: str) -> str:
     """Such as 6.1, sm_61 or GTX 1060."""
-    name = re.sub(r"^\d+ ?x", "", text.strip(" ()").lower())  # as in 8xA100
+    name = re.sub(r"^\d+ ?x", "", _plain(text).strip(" ()"))  # as in 8xA100
     given = re.fullmatch(r"(?:sm|compute|cc)?[_ -]?(\d{1,2})(?:\.|, ?)?(\d)[af]?", name)
     number = given and ".".join(given.groups())
     found = number if number in vendors()["capabilities"]["cuda"] else capability_of(name)
@@ -110,13 +111,22 @@ def capability(text: str) -> str:
 
 def system(text: str) -> str:
     for name, words in _SYSTEMS.items():
-        if re.search(rf"\b({words})", text.lower()):
+        if re.search(rf"\b({words})", _plain(text)):
             return name
     raise ValueError(f"{text!r} is not linux, windows, wsl or macos")
 
 
+def _plain(text: str) -> str:
+    words = " ".join(text.lower().split())
+    if len(words) > _LONGEST:
+        raise ValueError(
+            f"{words[:20]!r}... is no name or version: it has over {_LONGEST} characters"
+        )
+    return words
+
+
 def _number(text: str, prefix: str, example: str) -> str:
-    match = re.fullmatch(rf"{prefix}({_VERSION})(?:\.[x*])?", text.strip().lower())
+    match = re.fullmatch(rf"{prefix}({_VERSION})(?:\.[x*])?", _plain(text))
     if not match:
         raise ValueError(f"{text!r} is no version, such as {example}")
     return match.group(1)

@@ -17,6 +17,7 @@ from .wording import Wording, positions, runs_on, squeeze
 _OVERLAP = 4000
 _MOST_QUOTED, _LONGEST_QUOTE, _QUOTED_AROUND = 4, 320, 80
 _MOST_MATCHES = 50
+_DIGITS_TO_SPACES = str.maketrans("0123456789", " " * 10)
 _EXCEPTION = re.compile(r"\n[ \t]{0,8}([A-Za-z][\w.]{0,100}(?:Error|Exception): [^\n]{1,300})")
 
 
@@ -59,6 +60,7 @@ class _Search:
         wordings = [wording for sign in signs() for wording in (*sign.says, *sign.unless)]
         self._hits: Dict[Wording, List[Hit]] = {each: [] for each in wordings + revealed.WORDINGS}
         self._sought = [wording for wording in self._hits if not wording.at_end]
+        self._words = {each: max(_words(each._anchor), key=len, default="") for each in self._hits}
         self._text, self._pieces = "", 0
         self.last_exception: Optional[str] = None
 
@@ -85,7 +87,9 @@ class _Search:
     def _look_for(self, wordings: Sequence[Wording]) -> None:
         text, squeezed = self._text, squeeze(self._text)
         places: Sequence[int] = ()  # slow to work out, and seldom needed
-        for wording in wordings:
+        # A log's lines differ mostly in their numbers, so this is short, and rules out most.
+        vocabulary = " ".join(set(_words(squeezed)))
+        for wording in (each for each in wordings if self._words[each] in vocabulary):
             hits = self._hits[wording]
             for start, end, values in itertools.islice(wording.find(squeezed), _MOST_MATCHES):
                 if self._wants_more(wording) and all(hit.values != values for hit in hits):
@@ -93,6 +97,10 @@ class _Search:
                     first, last = places[start], places[end - 1] + 1
                     if not (wording.ends_a_name and runs_on(text, last)):
                         hits.append(Hit((self._pieces, start), _quote(text, first, last), values))
+
+
+def _words(squeezed: str) -> List[str]:
+    return squeezed.translate(_DIGITS_TO_SPACES).split()
 
 
 def _quote(text: str, first: int, last: int) -> str:

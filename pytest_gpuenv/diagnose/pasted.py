@@ -8,6 +8,8 @@ import json
 import re
 from typing import BinaryIO, Iterable, Iterator
 
+from ..stack.files import encoding_of
+
 _PIECE = 256 * 1024
 _JSON_LOG = re.compile(r'\s*\{\s*"(cells|metadata|nbformat\w*|log)"\s*:')  # a notebook, or Docker's
 _JSON_STRING = re.compile(r'"([^"\\]*(?:\\.[^"\\]*)*)(?:(")(\s*:)?|\\?\Z)', re.DOTALL)
@@ -18,10 +20,13 @@ _COLOUR = re.compile(
 )
 _BARE_COLOUR = re.compile(r"\[[0-9;]{1,20}m")
 _SPELLED_NEWLINE = re.compile(r"(?:\\r)?\\n(?!v[a-z]|umpy)")  # but not a Windows path to these
+# `html.unescape` raises an error for a number of thousands of digits.
+_NO_ENTITY = re.compile(r"&(?=#[0-9]{100})")
+_GITHUB_STEP = r"[^\t\n]{1,80}\t[^\t\n]{1,120}\t\ufeff?(?=\d{4}-)"
 # What CI, launchers, containers and quoting put before every line, even within a wrapped message.
 _PREFIXES = (
     r">",
-    r"[^\t\n]{1,80}\t[^\t\n]{1,120}\t\ufeff?(?=\d{4}-)",  # a GitHub job and step
+    _GITHUB_STEP,
     r"\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-]\d\d:?\d\d)?\]?"
     r"(?::| std\w{3} [FP]| \d\d[OE]\+?)?",
     r"\[?\d\d:\d\d:\d\d[.\d]*\]?(?= )",
@@ -32,7 +37,10 @@ _PREFIXES = (
     r"#\d+ \d+\.\d+",
     r"E(?=  )",
 )
-_LINE_START = re.compile(rf"\n(?:[ \t]{{0,16}}(?:{'|'.join(_PREFIXES)})){{1,8}}")
+_LINE_START, _LINE_START_WITHOUT_TABS = (
+    re.compile(rf"\n(?:[ \t]{{0,16}}(?:{'|'.join(prefixes)})){{1,8}}")
+    for prefixes in (_PREFIXES, [each for each in _PREFIXES if each != _GITHUB_STEP])
+)
 # srun's task, a host, or a service of Docker Compose. A message may begin so too.
 _LABEL = re.compile(
     r"\n {0,4}(?:\d{1,4}:|(?!lib)[a-z][\w.-]{0,30}\d:|[\w.-]{1,60} {1,40}\|)(?=[ \n])"
@@ -50,9 +58,8 @@ def pieces(file: BinaryIO) -> Iterator[str]:
 def _decoded(file: BinaryIO) -> Iterator[str]:
     """UTF-16 without its mark, as PowerShell appends it, is ASCII between zeros."""
     first = file.read(_PIECE)
-    wide = first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     blocks = itertools.chain([first], iter(lambda: file.read(_PIECE), b""))
-    decoded = codecs.iterdecode(blocks, "utf-16" if wide else "utf-8-sig", errors="replace")
+    decoded = codecs.iterdecode(blocks, encoding_of(first), errors="replace")
     return (text.replace("\0", "") for text in decoded)
 
 
@@ -92,7 +99,13 @@ def _whole_lines(texts: Iterable[str]) -> Iterator[str]:
 def _plain(text: str) -> str:
     text = _BARE_COLOUR.sub("", _COLOUR.sub("", text)) if "[" in text else text
     text = _SPELLED_NEWLINE.sub("\n", text) if "\\n" in text else text
-    text = _LINE_START.sub("\n", "\n" + (html.unescape(text) if "&" in text else text))
+    text = html.unescape(_NO_ENTITY.sub("&amp;", text)) if "&" in text else text
+    text = _without_prefixes("\n" + text)
     unlabelled, labels = _LABEL.subn("\n", text)
     on_most_lines = labels > max(1, (text.count("\n") - text.count("\n\n")) // 2)
-    return _LINE_START.sub("\n", unlabelled) if on_most_lines else text
+    return _without_prefixes(unlabelled) if on_most_lines else text
+
+
+def _without_prefixes(text: str) -> str:
+    """GitHub's can begin with anything, so looking for it takes as long as for all the others."""
+    return (_LINE_START if "\t" in text else _LINE_START_WITHOUT_TABS).sub("\n", text)

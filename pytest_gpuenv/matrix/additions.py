@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from ..compat.versions import minor
+from ..compat.pinned import marker_facts
 from . import wheels
 from .cells import Cell
 from .job import Job
@@ -42,16 +42,16 @@ def install(job: Job, work: Path, python: Path | None) -> list[str]:
     kept = f"the cell's {job.cell.framework} was kept"
     ignored = overruled(job.cell, [*lines.wanted, *lines.constraints])
     notes = [f"The project asks for {line}; {kept}." for line in ignored]
-    wanted = _free(job.cell, lines.wanted)
+    wanted = _left_to_the_project(job.cell, lines.wanted)
     if not wanted:
         return notes
     shared = [*wheels.target(job.cell.python), "--cache-dir", str(job.options.cache_here / "uv")]
     shared += ["--python", str(python)] if python else []
     solved = _solve(job, wanted, locked, work, shared)
-    news = [line for line in solved if _is_news(job.cell, line, locked)]
+    added = [line for line in solved if _needs_installing(job.cell, line, locked)]
     target = ["--no-deps", "--target", str(work / "site-packages"), "--requirement"]
-    wheels.run_uv("install", news, *shared, *target, cwd=work / "project")
-    moved = [(line, locked[_name(line)]) for line in news if _name(line) in locked]
+    wheels.run_uv("install", added, *shared, *target, cwd=work / "project")
+    moved = [(line, locked[_name(line)]) for line in added if _name(line) in locked]
     return notes + [f"The project's {line} is used, not the lock's {old}." for line, old in moved]
 
 
@@ -61,7 +61,7 @@ def _solve(
     assert job.project
     cell, (framework, _, _) = job.cell, split_pin(job.cell.framework)
     pins = {name: f"{name}=={version}" for name, version in locked.items()}
-    own = _free(cell, job.project.requirements.constraints)
+    own = _left_to_the_project(cell, job.project.requirements.constraints)
     twins = {framework, f"{framework}-gpu", f"{framework}-cpu"} - pins.keys()
     files = {
         "constraints": [*(pin for name, pin in pins.items() if _is_held(cell, name)), *own],
@@ -76,8 +76,7 @@ def _solve(
     return wheels.run_uv("compile", everything, *options, cwd=work / "project").splitlines()
 
 
-def _free(cell: Cell, lines: Sequence[str]) -> list[str]:
-    """What the project may choose."""
+def _left_to_the_project(cell: Cell, lines: Sequence[str]) -> list[str]:
     return [
         _BUILD.sub("", line)
         for line in lines
@@ -85,7 +84,7 @@ def _free(cell: Cell, lines: Sequence[str]) -> list[str]:
     ]
 
 
-def _is_news(cell: Cell, line: str, locked: dict[str, str]) -> bool:
+def _needs_installing(cell: Cell, line: str, locked: dict[str, str]) -> bool:
     name = _name(line)
     return not _is_held(cell, name) and line.strip() != f"{name}=={locked.get(name)}"
 
@@ -103,10 +102,9 @@ def _name(line: str) -> str:
 
 def _in_force(cell: Cell, line: str) -> Requirement | None:
     """None if it is for another system or Python, or cannot be understood."""
-    here = {"python_version": minor(cell.python), "python_full_version": cell.python}
-    here |= {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64"}
+    here = marker_facts("linux", cell.python)
     try:
         wanted = Requirement(re.sub(r"\+[\w.]+", "", line))  # without its build
         return wanted if wanted.marker is None or wanted.marker.evaluate(here) else None
-    except ValueError:
+    except (ValueError, KeyError, RecursionError):
         return None

@@ -1,7 +1,6 @@
 """One cell on this machine: build it, run its tests, and judge the report."""
 
 import argparse
-import contextlib
 import dataclasses
 import json
 import os
@@ -12,6 +11,7 @@ from typing import Any
 from ..compat.releases import FRAMEWORKS
 from . import additions
 from .backends.backend import Backend
+from .files import MatrixError, read_json
 from .host import Host
 from .job import CellError, Job, Progress
 from .pins import split_pin
@@ -77,11 +77,14 @@ def _keeping_our_checks(arguments: list[str]) -> list[str]:
 
 
 def _report(work: Path, status: int, log: Path) -> dict[str, Any]:
-    with contextlib.suppress(OSError, ValueError):
-        report = json.loads((work / REPORT).read_text("utf-8"))
-        if status not in _PYTEST_BROKE or report["outcome"] != "inconclusive":
-            return report
     said = [line for line in _end_of(log) if re.match(r"E |.*(error|ERROR|Error):", line)]
+    try:
+        report = read_json(work / REPORT, "report") if (work / REPORT).exists() else {}
+    except MatrixError as error:
+        report, said = {}, [str(error)]
+    is_whole = {"environment", "tests"} <= report.keys()
+    if is_whole and (status not in _PYTEST_BROKE or report["outcome"] != "inconclusive"):
+        return report
     raise CellError(" ".join([f"pytest ended with status {status}.", *said[-1:]]))
 
 

@@ -52,7 +52,9 @@ def is_of_stack(finding: Json) -> bool:
 
 
 def _group(finding: Json) -> str:
-    return catalogue()[finding["cause"]].group
+    """Empty for a cause that another package's adapter brings."""
+    cause = catalogue().get(finding["cause"])
+    return cause.group if cause else ""
 
 
 def _is_only_the_import(finding: Json, result: Result) -> bool:
@@ -69,7 +71,7 @@ def _needs_a_gpu(finding: Json, project: Path) -> bool:
 
 def _source_near(finding: Json, project: Path) -> str:
     """The line that raised, and the one before, which may be its `if`."""
-    with contextlib.suppress(OSError, TypeError):
+    with contextlib.suppress(OSError, TypeError, ValueError):
         path, line = project / finding["location"]["file"], finding["location"]["line"]
         lines = path.read_text("utf-8", "replace").splitlines()[max(0, line - 2) : line]
         guards = [text for text in lines[:-1] if text.lstrip().startswith("if ")]

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..findings.causes import catalogue, parse_toml
-from .files import MatrixError, read_text, validate
+from ..findings.causes import catalogue
+from .files import MatrixError, read_toml
 from .pins import check_pin, check_requirement
-from .products import as_list, expand
+from .products import expand
 
 #: The matrix that ships in the package.
 PUBLISHED = Path(__file__).with_name("published")
+_MOST_CELLS = 10_000
+_LONGEST_ID = 160  # that a result can have
 
 
 @dataclass(frozen=True)
@@ -72,18 +74,12 @@ class Matrix:
 
 def read_matrix(folder: Path) -> Matrix:
     path = folder / "cells.toml"
-    try:
-        data = parse_toml(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise MatrixError(f"{path} is not valid TOML: {error}") from None
-    validate(data, "cells", path)
+    data = read_toml(path, "cells")
     cells: dict[str, Cell] = {}
     for name, entry in data.get("cells", {}).items():
         _add(cells, Cell(name, **entry), f"{path}: cells.{name}")
     for index, product in enumerate(data.get("products", [])):
         where = f"{path}: products.{index}"
-        for pin in as_list(product["framework"]):
-            check_pin(pin, f"{where}.framework")
         for name, entry in expand(product, where):
             _add(cells, Cell(name, **entry), where)
     reported = [Reported(**entry) for entry in data.get("reported", [])]
@@ -100,6 +96,10 @@ def _add(cells: dict[str, Cell], cell: Cell, where: str) -> None:
     _check_cause(cell.expect, f"{where}.expect")
     if cell.image and cell.apt:
         raise MatrixError(f"{where}: CUDA comes from `image` or from `apt`, not from both.")
+    if len(cell.id) > _LONGEST_ID:
+        raise MatrixError(f"{where}: its versions make an id of over {_LONGEST_ID} characters.")
+    if len(cells) >= _MOST_CELLS:
+        raise MatrixError(f"{where}: the file has more than the limit of {_MOST_CELLS:,} cells.")
     if cell.id in cells:
         raise MatrixError(f"{where}: there is a cell {cell.id!r} already; exclude one of them.")
     cells[cell.id] = cell

@@ -141,8 +141,8 @@ def _merge(plan: Plan, folders: list[Path]) -> None:
     if is_published and any(result.project for result in results):
         raise MatrixError("These are a project's results; name its folder with --results.")
     digests = lock_digests(plan.matrix)
-    news = sum(save_result(plan.results, result, digests.get(result.cell)) for result in results)
-    _say(f"Took in {news} of {counted(len(results), 'result')}; the rest were known or outdated.")
+    taken = sum(save_result(plan.results, result, digests.get(result.cell)) for result in results)
+    _say(f"Took in {taken} of {counted(len(results), 'result')}; the rest were known or outdated.")
 
 
 def _status(jobs: list[Job], results: list[Result]) -> int:

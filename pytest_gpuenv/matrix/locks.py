@@ -10,7 +10,7 @@ from typing import Any
 from ..findings.report import write_json
 from . import wheels
 from .cells import Cell
-from .files import MatrixError, read_json, read_text
+from .files import MatrixError, read_any_json, read_json
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ def current_lock(folder: Path, cell: Cell) -> Lock | None:
 def current_digest(folder: Path, cell: Cell) -> str | None:
     """The schema is slow to check for every cell, and needed only to say what is wrong."""
     try:
-        lock = _lock_of(cell, json.loads(read_text(_path(folder, cell))))
-    except (MatrixError, ValueError, RecursionError, LookupError, TypeError):
+        lock = _lock_of(cell, read_any_json(_path(folder, cell)))
+    except (MatrixError, LookupError, TypeError):
         lock = current_lock(folder, cell)
     return lock.digest if lock else None
 

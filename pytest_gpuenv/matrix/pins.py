@@ -1,17 +1,21 @@
 """The requirements that a cell is made of."""
 
+import functools
 import re
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from .files import MatrixError
+
+# A product of axes repeats each many times.
+_parsed = functools.cache(Requirement)
 
 
 def split_pin(pin: str) -> tuple[str, str, str]:
     """The framework, the package and the version: "tensorflow", "tensorflow-gpu", "1.6.0"."""
     package, _, version = map(str.strip, pin.partition("=="))
-    return family(Requirement(pin).name), package, version
+    return family(_parsed(pin).name), package, version
 
 
 def family(name: str) -> str:
@@ -21,8 +25,8 @@ def family(name: str) -> str:
 
 def check_requirement(text: str, where: str) -> None:
     try:
-        url = Requirement(text).url
-    except InvalidRequirement:
+        url = _parsed(text).url
+    except (ValueError, RecursionError):
         raise MatrixError(f"{where}: {text!r} is not a pip requirement.") from None
     if url:
         raise MatrixError(f"{where}: {text!r} is an address; a lock holds only versions.")

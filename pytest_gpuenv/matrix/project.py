@@ -82,15 +82,8 @@ def _is_entered(path: Path, project: Path, left_out: set[Path]) -> bool:
 def _ignored_by_git(folder: Path) -> set[Path]:
     if not shutil.which("git"):
         return set()
-    command = [
-        "git",
-        "ls-files",
-        "-z",
-        "--others",
-        "--ignored",
-        "--exclude-standard",
-        "--directory",
-    ]
+    ignored = "--others", "--ignored", "--exclude-standard"
+    command = ["git", "ls-files", "-z", *ignored, "--directory"]
     names = subprocess.run(command, cwd=folder, capture_output=True).stdout.split(b"\0")
     return {folder / os.fsdecode(name) for name in names if name}
 

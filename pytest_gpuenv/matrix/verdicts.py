@@ -48,7 +48,9 @@ def judge(blank: Result, report: Json, project: Path) -> Result:
         tests={test["id"]: test["outcome"] for test in report["tests"]},
     )
     unlike = _unlike_its_declaration(blank, loaded)
-    doubt = _doubt(result) or (None if unlike else _doubt_of_tests(result, report, project))
+    doubt = _doubt_of_libraries(result) or (
+        None if unlike else _doubt_of_tests(result, report, project)
+    )
     if doubt:
         return replace(result, summary=doubt)
     if unlike:
@@ -76,7 +78,7 @@ def _unlike_its_declaration(declared: Result, loaded: dict[str, str | None]) -> 
     return None
 
 
-def _doubt(result: Result) -> str | None:
+def _doubt_of_libraries(result: Result) -> str | None:
     """Why this run says nothing about the cell."""
     for library in result.libraries if result.backend == "local" else ():
         if library["path"] and not library["path"].startswith("<cell>/"):

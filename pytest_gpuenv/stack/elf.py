@@ -1,6 +1,7 @@
 """What a shared library asks of the loader, and what it holds, read without loading it."""
 
 import contextlib
+import itertools
 import mmap
 import os
 import platform
@@ -10,6 +11,8 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 # The class, byte order and machine in the header of a library that this processor can load.
 _NATIVE = {"x86_64": b"\x02\x01\x3e\x00", "aarch64": b"\x02\x01\xb7\x00"}
+# Sections, or dynamic tags. A damaged table would otherwise run through gigabytes of the file.
+_MOST_ENTRIES = 2**16
 
 
 class Binary(NamedTuple):
@@ -28,7 +31,10 @@ class Binary(NamedTuple):
 
     def has(self, text: str, section: str) -> bool:
         with self.mapped() as data:
-            return data.find(text.encode(), *self.sections.get(section, (0, 0))) >= 0
+            return data.find(text.encode(), *self.extent(section)) >= 0
+
+    def extent(self, section: str) -> Tuple[int, int]:
+        return self.sections.get(section, (0, 0))
 
 
 def read_binary(path: Path) -> Optional[Binary]:
@@ -37,15 +43,26 @@ def read_binary(path: Path) -> Optional[Binary]:
 
     try:
         with path.open("rb") as file:
-            sections = list(ELFFile(file).iter_sections())
+            sections = _at_most(ELFFile(file).iter_sections())
             (dynamic,) = [section for section in sections if section["sh_type"] == "SHT_DYNAMIC"]
-            tags = [vars(tag) for tag in dynamic.iter_tags()]  # type: ignore[attr-defined]
+            tags = [vars(tag) for tag in _at_most(dynamic.iter_tags())]
+            size = file.seek(0, os.SEEK_END)
     except Exception:  # pyelftools meets damage with errors of every kind.
         return None
-    extents = {s.name: (s["sh_offset"], s["sh_offset"] + s["sh_size"]) for s in sections}
+    extents = {
+        s.name: (min(s["sh_offset"], size), min(s["sh_offset"] + s["sh_size"], size))
+        for s in sections
+    }
     needed = [tag["needed"] for tag in tags if "needed" in tag]
     rpath, runpath = (_folders(tags, kind, path) for kind in ("rpath", "runpath"))
     return Binary(path, needed, rpath, runpath, extents)
+
+
+def _at_most(entries: Iterator[Any]) -> List[Any]:
+    found = list(itertools.islice(entries, _MOST_ENTRIES + 1))
+    if len(found) > _MOST_ENTRIES:
+        raise ValueError("The table has no end.")
+    return found
 
 
 def is_loadable(path: str) -> bool:

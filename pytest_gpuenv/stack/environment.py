@@ -33,10 +33,6 @@ class Environment(NamedTuple):
         """The "lib" or "bin" folders of NVIDIA's wheels."""
         return [str(f) for entry in self.path for f in sorted(Path(entry).glob(f"nvidia/*/{kind}"))]
 
-    @property
-    def is_conda(self) -> bool:
-        return Path(self.prefix, "conda-meta").is_dir()
-
     def pip(self, action: str, *arguments: str) -> str:
         """A shell command that works here, whether or not the environment has pip."""
         python = shlex.quote(self.executable)

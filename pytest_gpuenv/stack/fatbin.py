@@ -7,6 +7,7 @@ from typing import Any, FrozenSet, Iterator, NamedTuple, Optional, Sequence, Tup
 
 from .elf import Binary
 
+_SECTION = ".nv_fatbin"
 _MAGIC = struct.pack("<IH", 0xBA55ED50, 1)  # and the version
 _CONTAINER = struct.Struct("<6xHQ")  # the size of its header, and of its entries
 _ENTRY = struct.Struct("<H2xIQ12xI")  # kind, size of header, size of payload, architecture
@@ -26,7 +27,7 @@ class GpuCode(NamedTuple):
 def usual_code(binary: Binary) -> Optional[GpuCode]:
     """What most of its kernels have. A framework also has a few for one card alone."""
     with binary.mapped() as data:
-        sample = list(itertools.islice(containers(data, *_extent(binary)), _SAMPLED))
+        sample = list(itertools.islice(containers(data, *binary.extent(_SECTION)), _SAMPLED))
     counts = collections.Counter(entry for entries in sample for entry in entries)
     return _code(frozenset(entry for entry, count in counts.items() if 2 * count >= len(sample)))
 
@@ -34,7 +35,7 @@ def usual_code(binary: Binary) -> Optional[GpuCode]:
 def any_code(binary: Binary) -> Optional[GpuCode]:
     """What any of its kernels has. NVIDIA's libraries have separate ones for each card."""
     with binary.mapped() as data:
-        return _code(frozenset().union(*containers(data, *_extent(binary))))
+        return _code(frozenset().union(*containers(data, *binary.extent(_SECTION))))
 
 
 def containers(data: Any, start: int, end: int) -> Iterator[_Entries]:
@@ -55,10 +56,6 @@ def _entries(data: Any, at: int, end: int) -> Iterator[Tuple[int, int]]:
             return
         yield kind, architecture
         at += header + payload
-
-
-def _extent(binary: Binary) -> Tuple[int, int]:
-    return binary.sections.get(".nv_fatbin", (0, 0))
 
 
 def _code(entries: _Entries) -> Optional[GpuCode]:

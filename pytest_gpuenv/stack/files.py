@@ -1,5 +1,6 @@
 """Reading files that may be absent, damaged or not ours to read."""
 
+import codecs
 import os
 from pathlib import Path
 from typing import List
@@ -13,6 +14,12 @@ def text_of(*paths: Path) -> str:
         except OSError:
             continue
     return ""
+
+
+def encoding_of(start: bytes) -> str:
+    """By the byte-order mark, which Windows' editors and PowerShell's `>` write."""
+    is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return "utf-16" if is_wide else "utf-8-sig"
 
 
 def names_in(folder: str) -> List[str]:

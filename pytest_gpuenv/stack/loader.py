@@ -1,10 +1,12 @@
 """Where the dynamic loader looks for a build's libraries, and in which order."""
 
 import contextlib
+import functools
 import glob
 import os
 import re
 import subprocess
+import threading
 from pathlib import Path
 from typing import List, Sequence
 
@@ -15,6 +17,7 @@ from .files import names_in
 
 _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 TOOLKITS = ("/usr/local/cuda*", "/opt/cuda*")
+_ASKING = threading.Lock()  # Frameworks are examined at once, and share one answer.
 
 
 class Loader:
@@ -28,7 +31,8 @@ class Loader:
             folders = [*build.rpath, *inherited, *library_path()]
         #: Those that come before the loader's cache.
         self.folders = list(dict.fromkeys([*build.preloads, *folders]))
-        self._cache = cached_libraries()
+        with _ASKING:
+            self._cache = _cached_libraries()
 
     def copies(self, name: str) -> List[str]:
         """The first is the one that loads."""
@@ -68,7 +72,8 @@ def toolkit_folders() -> List[str]:
     return [*named, *(folder for pattern in TOOLKITS for folder in sorted(glob.glob(pattern)))]
 
 
-def cached_libraries() -> List[str]:
+@functools.lru_cache(maxsize=None)
+def _cached_libraries() -> List[str]:
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         listing = subprocess.check_output(["/sbin/ldconfig", "-p"], timeout=10)
         return re.findall(r"=> (.*/lib(?:cu|nv|nccl)[^/\n]*)", os.fsdecode(listing))

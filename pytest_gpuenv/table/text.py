@@ -48,7 +48,8 @@ def _explanation(row: Row) -> str:
 
 
 def _printable(text: str) -> str:
-    return re.sub(r"[\x00-\x20\x7f-\x9f]+", " ", text)
+    """Python spells a file name that is not UTF-8 with surrogates, which cannot be written."""
+    return re.sub(r"[\x00-\x20\x7f-\x9f\ud800-\udfff]+", " ", text)
 
 
 def _line(cells: Sequence[str]) -> str:

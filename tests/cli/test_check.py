@@ -211,6 +211,7 @@ def test_torch_from_pypi_has_no_cuda_on_windows(check, tmp_path, index, causes):
         ("tf --driver 12.2", "no version of the driver"),
         ("tf --gpu 'Radeon RX 6800'", "no known NVIDIA card"),
         ("tf --gpu 'Intel Arc A770'", "no known NVIDIA card"),
+        pytest.param("tf" + "-" * 501, "over 500 characters", id="too long"),
         ("-r /no/such/file", "cannot be read"),
         ("-r /dev/null", "names none of"),
         ("-r /dev/zero", "larger than 10 MiB"),

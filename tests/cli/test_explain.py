@@ -163,6 +163,11 @@ def test_anything_can_be_read(data):
     assert [finding.cause for finding in explain(io.BytesIO(data)).findings] == ["unknown"]
 
 
+def test_an_entity_of_any_length():
+    log, causes = LOGS[0]
+    assert causes_in(f"&#{'1' * 5000};\n{log}") == causes
+
+
 @pytest.mark.parametrize(
     ("log", "cause"),
     [

@@ -34,6 +34,8 @@ def test_as_editors_save_it(tmp_path, encoding, newline):
     ("old", "new", "message"),
     [
         ('"3.10"', "3.10", "cells.one.python: write it in quotes"),
+        ('"3.10"', "3.10.1", "line 5.*write versions in quotes"),
+        ("cells.one", "cells.tf2.10", "cells.tf2: write an id that has a dot in quotes"),
         ('"11.2"', '"latest"', "cells.one.cuda: 'latest' is not a version"),
         ("python", "Python", "cells.one: .*'Python' was unexpected"),
         ("cuda", "cudnn", "'cuda' is a dependency of 'cudnn'"),
@@ -45,6 +47,11 @@ def test_as_editors_save_it(tmp_path, encoding, newline):
         ("format = 1", "format = 2\nnew = 1", "reads format 1, not 2; upgrade"),
         ("[cells.one]", "[cells.one", "is not valid TOML: .*line 4"),
         pytest.param("caf", "x" * 2**20, "larger than the limit", id="too large"),
+        pytest.param("cuda", "a." * 200 + "a", "a key has over 100 parts", id="long key"),
+        pytest.param('"11.2"', "[" * 40 + "]" * 40, "nested too deeply", id="deep"),
+        pytest.param('"11.2"', "[" * 5000, "nested too deeply", id="very deep"),
+        pytest.param('"11.2"', "0x" + "f" * 9000, "number that is too large", id="long number"),
+        pytest.param('"11.2"', str([1] * 900), "1] is not of type 'string'", id="long value"),
     ],
 )
 def test_a_mistake_is_named_with_its_key(tmp_path, old, new, message):
@@ -63,6 +70,12 @@ def test_any_damage_gives_a_cell_or_a_clear_error(tmp_path, start, length, junk)
         assert "cells.toml" in outcome
     else:
         assert all(isinstance(cell.python, str) and "==" in cell.framework for cell in outcome)
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16-le", "utf-32"])
+def test_another_encoding_is_named(tmp_path, encoding):
+    with pytest.raises(MatrixError, match="save it as UTF-8"):
+        read(tmp_path, CELLS.encode(encoding))
 
 
 def test_selection(tmp_path):
@@ -107,8 +120,16 @@ def test_a_product_of_axes(tmp_path):
         ("==2.3.4", ">2", "products.0.framework: pin one version"),
         ("format = 1", PRODUCT, "products.1: there is a cell 'tf2.1-cuda10.1-cudnn7.6' already"),
         pytest.param('"3.7"', str([f"3.{n}" for n in range(300)]), "limit of 1000", id="too many"),
+        pytest.param('"3.7"', str(["3.7", "3." + "1" * 300]), "an id of over 160", id="long id"),
     ],
 )
 def test_a_mistake_in_a_product_is_named_with_its_key(tmp_path, old, new, message):
     with pytest.raises(MatrixError, match=message):
         read(tmp_path, PRODUCT.replace(old, new))
+
+
+def test_products_have_a_limit_together(tmp_path):
+    product = '[[products]]\npython = {}\nframework = "torch==2.{}"\n'
+    pythons = [f"3.{number}" for number in range(1000)]
+    with pytest.raises(MatrixError, match=r"products\.10: .*limit of 10,000 cells"):
+        read(tmp_path, "format = 1\n" + "".join(product.format(pythons, n) for n in range(11)))
