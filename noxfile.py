@@ -26,6 +26,7 @@ SIMULATED_TORCH = [
     "tests/simulate/torch/test_simulated_torch.py",
     "tests/simulate/test_rules.py::test_the_simulator_follows_them[torch]",
 ]
+BENCHMARKS = ["plugin", "diagnosing", "simulating", "watching", "matrix", "peers"]
 PARALLEL = ["--numprocesses=auto", "--maxprocesses=4"]
 
 
@@ -107,10 +108,10 @@ def system(session):
 
 @nox.session
 def slow(session):
-    """The tests that build real cells and old environments, each of several gigabytes."""
+    """The tests that build environments of several gigabytes, and the stress tests."""
     session.install("--editable", ".[matrix]", *TEST, TORCH, "expecttest", "numpy")
-    folders = "tests/matrix", "tests/originals", "tests/simulate/torch", "tests/system/engine"
-    session.run("pytest", "-m", "slow", *folders, *session.posargs)
+    folders = "matrix", "originals", "simulate/torch", "stress", "system/engine"
+    session.run("pytest", "-m", "slow", *session.posargs or (f"tests/{each}" for each in folders))
 
 
 @nox.session
@@ -150,10 +151,8 @@ def wheels(session):
 
 @nox.session
 def bench(session):
-    """What the plugin and `gpuenv run` cost, as ratios within one run. It takes half an hour."""
-    session.install("--editable", ".[matrix]", "pytest-xdist", *CURRENT)
-    session.run("python", "benchmarks/matrix.py")
-    session.run("python", "benchmarks/overhead.py")
-    session.run("python", "benchmarks/simulating.py")
-    session.run("python", "benchmarks/diagnosing.py")
-    session.run("python", "benchmarks/watching.py", *session.posargs)
+    """Every benchmark, in most of an hour; or those that are named, as in `-- plugin matrix`."""
+    peers = "pytest-xdist", "pytest-timeout", "cuda-doctor==0.2.0"
+    session.install("--editable", ".[matrix]", *peers, *CURRENT)
+    for name in session.posargs or BENCHMARKS:
+        session.run("python", f"benchmarks/{name}.py")
