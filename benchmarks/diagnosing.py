@@ -1,47 +1,58 @@
-"""What `gpuenv doctor` and `gpuenv explain` cost, as ratios within one run."""
+"""What `gpuenv doctor` and `gpuenv explain` cost, beside what people would use instead."""
 
-import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
-import time
+from pathlib import Path
 
-GPUENV = [sys.executable, "-m", "pytest_gpuenv"]
-ROUNDS = 5
-LOG_MEGABYTES = (10, 100, 1000)
+from timing import GPUENV, PYTHON, compare
 
-
-def measure(command):
-    """Seconds, and the peak of memory in megabytes."""
-    started = time.perf_counter()
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    peak = os.wait4(child.pid, 0)[2].ru_maxrss / 1000
-    return time.perf_counter() - started, peak
+from pytest_gpuenv.findings import causes
 
 
 def doctor():
-    importing = [sys.executable, "-c", "import tensorflow"]
-    commands = {"import tensorflow": importing, "again (noise)": importing}
-    commands["gpuenv doctor"] = [*GPUENV, "doctor"]
-    rounds = [[measure(command)[0] for command in commands.values()] for _ in range(ROUNDS)]
-    best = list(map(min, zip(*rounds)))
-    for name, seconds in zip(commands, best):
-        print(f"{name:<20}{seconds:7.2f} s {seconds / best[0]:6.2f} x")
+    subprocess.check_call([*PYTHON, "-c", "import tensorflow, torch, cuda_doctor"])
+    commands = {
+        "import tensorflow": [*PYTHON, "-c", "import tensorflow"],
+        "torch.utils.collect_env": [*PYTHON, "-m", "torch.utils.collect_env"],
+        "cuda-doctor": [Path(sys.executable).with_name("cuda-doctor")],
+        "gpuenv doctor": [*GPUENV, "doctor"],
+    }
+    compare("Examining this environment", commands, statuses=(0, 1))
 
 
-def explain():
+def write_log(path, megabytes):
     numbers = random.Random(0)
     line = "2025-01-01T00:00:00Z [rank0]: \x1b[32mstep {} on cuda:0\x1b[0m loss: {:.4f}\n"
     megabyte = "".join(line.format(step, numbers.random()) for step in range(15000))[: 10**6]
-    for megabytes in LOG_MEGABYTES:
-        with tempfile.NamedTemporaryFile("w") as log:
-            log.writelines([megabyte] * megabytes)
-            log.flush()
-            seconds, peak = measure([*GPUENV, "explain", log.name])
-        print(f"explain, {megabytes:>4} MB {megabytes / seconds:7.1f} MB/s {peak:6.0f} MB at most")
+    with path.open("w") as log:
+        log.writelines([megabyte] * megabytes)
+    return path
+
+
+def patterns():
+    """Each message of the catalogue, with its gaps and values left open."""
+    signs = causes.parse_toml(Path(causes.__file__).with_name("signs.toml").read_text("utf-8"))
+    messages = [text for sign in signs["sign"] + signs["harmless"] for text in sign["says"]]
+    pieces = (re.split(r"\*|\{\w+\}|\$$", message) for message in messages)
+    return [".*".join(re.sub(r"[][(){}.+?^$|\\]", ".", piece) for piece in p) for p in pieces]
+
+
+def explain(folder):
+    small, large = (write_log(folder / f"{size}.log", size) for size in (10, 100))
+    (folder / "patterns").write_text("\n".join(patterns()))
+    grep = ["grep", "-E", "-f", folder / "patterns", large]
+    commands = {
+        "gpuenv explain, 10 MB": [*GPUENV, "explain", small],
+        "gpuenv explain, 100 MB": [*GPUENV, "explain", large],
+        f"grep -E, {len(patterns())} patterns, 100 MB": grep,
+    }
+    compare("Reading a log without a fault", commands, rounds=3, statuses=(1, 3))
 
 
 if __name__ == "__main__":
     doctor()
-    explain()
+    with tempfile.TemporaryDirectory() as temporary:
+        explain(Path(temporary))

@@ -16,7 +16,8 @@ from ..stack.environment import Environment, environment_of, this_environment
 from ..stack.machine import Machine, read_machine
 from ..stack.probe import ProbeError
 from ..table.text import columns
-from .output import in_the_commands_terms, show, show_json, status_of
+from .advice import pointing_to_run
+from .output import show, show_json, status_of
 
 
 def add_arguments(parser: Any) -> None:
@@ -39,7 +40,7 @@ def main(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     machine = reading.result()
     checkup = check_up(env, machine)
     checkup = verified(checkup, env) if options.verify else checkup
-    findings = in_the_commands_terms(checkup.findings())
+    findings = pointing_to_run(checkup.findings())
     if options.json:
         show_json(findings, environment=_describe(env, machine, checkup), chain=_chain(checkup))
     else:

@@ -6,7 +6,8 @@ from typing import Any
 
 from ..diagnose.logs import Explanation, explain
 from ..findings.finding import render
-from .output import in_the_commands_terms, show, show_json, status_of
+from .advice import pointing_to_run
+from .output import show, show_json, status_of
 
 
 def add_arguments(parser: Any) -> None:
@@ -21,7 +22,7 @@ def main(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
             explanation = explain(file)
     except OSError as error:
         parser.error(f"{options.log!r} cannot be read: {error.strerror}")
-    findings = in_the_commands_terms(explanation.findings)
+    findings = pointing_to_run(explanation.findings)
     if options.json:
         show_json(findings, harmless=explanation.harmless, versions=explanation.versions)
     else:

@@ -1,9 +1,8 @@
 """What the subcommands share in giving their answer."""
 
 import json
-import re
 import sys
-from typing import Any, Iterable, List, Sequence
+from typing import Any, Sequence
 
 from ..findings.finding import Finding
 from ..findings.report import make_report, outcome_of
@@ -16,11 +15,6 @@ def status_of(findings: Sequence[Finding]) -> int:
     return _STATUSES[outcome_of(findings)]
 
 
-def in_the_commands_terms(findings: Iterable[Finding]) -> List[Finding]:
-    """The catalogue's advice names pytest's options."""
-    return [finding._replace(fix=_for_gpuenv_run(finding.advice)) for finding in findings]
-
-
 def show(*blocks: str) -> None:
     text = "\n\n".join(filter(None, blocks))
     encoding = sys.stdout.encoding or "ascii"  # A log may hold what the terminal cannot.
@@ -29,7 +23,3 @@ def show(*blocks: str) -> None:
 
 def show_json(findings: Sequence[Finding], **more: Any) -> None:
     show(json.dumps(make_report(findings, None, 0, **more), indent=2))
-
-
-def _for_gpuenv_run(advice: str) -> str:
-    return re.sub(r"--gpu-(device=\w+|stall)", r"`gpuenv run --\1`", advice)

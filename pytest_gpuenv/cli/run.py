@@ -17,13 +17,14 @@ from ..script.hardware import frameworks_of, obstacles
 from ..script.runner import Run, Runner
 from ..script.settings import Settings
 from ..script.summary import figures, summary_lines
-from ..script.verdict import for_the_command, judge_complete, judge_so_far, reword
+from ..script.verdict import judge_complete, judge_so_far
 from ..simulate.cards import Cards
 from ..stack.machine import Machine, read_machine
 from ..supervise.supervision import Limits
 from ..watch.job import Job
 from ..watch.recording import Recording
 from . import values
+from .advice import for_a_script, reword
 from .output import BAD_USAGE, status_of
 
 
@@ -62,7 +63,7 @@ def main(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
         run = Run(blocked, Job([Recording({})]), started_at=0.0)
     else:
         run = Runner(settings, lambda text: _say(f"\ngpuenv: {reword(text)}\n")).run()
-    findings = for_the_command(_findings(run, settings), settings.device)
+    findings = for_a_script(_findings(run, settings), settings.device)
     simulated = settings.device == "simulated"
     hardware = settings.cards.describe() if simulated else machine.describe(settings.device)
     _show(findings, run, f"{settings.device} ({hardware})")

@@ -49,9 +49,7 @@ def check_up(env: Environment, machine: Machine) -> Checkup:
     others = [each for each in env.distributions if each.family not in _OWN_FAMILIES]
     packages = [clash_link(clash, None, Fixes(env, machine)) for clash in clashes(others)]
     if not stacks:
-        evidence = [f"{env.executable} has none of: {', '.join(READERS)}"]
-        finding = Finding("no-framework", "No supported framework is installed.", evidence)
-        packages.append(Link("framework", "none", [finding]))
+        packages.append(Link("framework", "none", [no_framework(env.executable, READERS)]))
     links = machine_links(machine)
     if machine.host.container and env.folder("torch"):
         links.append(shared_memory_link(machine.host))
@@ -69,6 +67,11 @@ def verified(checkup: Checkup, env: Environment) -> Checkup:
         link = computation_link(stack.build.framework, env, known)
         stacks.append(stack._replace(links=[*stack.links, link]))
     return checkup._replace(stacks=stacks)
+
+
+def no_framework(python: str, names: Iterable[str]) -> Finding:
+    evidence = [f"{python} has none of: {', '.join(names)}"]
+    return Finding("no-framework", "No supported framework is installed.", evidence)
 
 
 def stack_faults(frameworks: Iterable[str], machine: Machine) -> List[Finding]:

@@ -8,7 +8,7 @@ from packaging.version import InvalidVersion
 
 from ..compat.releases import tensorflow_package
 from ..compat.versions import numbers
-from ..findings.finding import ERROR, WARNING, Finding
+from ..findings.finding import ERROR, WARNING, Finding, counted
 from ..findings.links import Link
 from ..stack.build import Build
 from ..stack.distributions import Clash
@@ -29,7 +29,7 @@ def clash_link(clash: Clash, build: Optional[Build], fixes: Fixes) -> Link:
         evidence = [f"{clash.lost[0]} is gone, as when a twin that shared it is uninstalled"]
     else:
         text, message = f"{names}, in one folder", f"{names} have overwritten each other."
-        evidence = [f"both list {clash.shared} files, with different contents"]
+        evidence = [f"both list {counted(clash.shared, 'file')}, with different contents"]
         evidence += (
             [f"the files that are there are those of {clash.winner}"] if clash.winner else []
         )

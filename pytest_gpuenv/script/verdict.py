@@ -1,7 +1,6 @@
-"""The findings of a script's run: those of the `smoke_train` marker, in the command's terms."""
+"""The findings of a script's run: those of the `smoke_train` marker."""
 
-import re
-from typing import List, Sequence
+from typing import List
 
 from ..findings.finding import NOTE, Finding, counted, errors, not_observed
 from ..watch.job import Job
@@ -11,7 +10,6 @@ _MIN_SHARE = 0.9
 # Before this, a warm-up or a loss scaler may not have let any weight change.
 _STEPS_TO_JUDGE = 64
 _EARLY_CAUSES = ("cpu-fallback", "loss-not-finite")
-_SIGNS_OF_NO_GPU = ("no-driver", "driver-too-old")
 
 
 def judge_so_far(job: Job, settings: Settings) -> List[Finding]:
@@ -33,30 +31,8 @@ def judge_complete(job: Job, settings: Settings, at_limit: bool) -> List[Finding
     return findings
 
 
-def for_the_command(findings: Sequence[Finding], device: str) -> List[Finding]:
-    return [_reworded(_with_gpus_hidden(f) if device == "cpu" else f) for f in findings]
-
-
-def reword(text: str) -> str:
-    """The plugin's options begin with --gpu-, and its advice for tests is of no use to a script."""
-    text = re.sub(r" ?(In a test,|A shared fixture)[^\n]*?\.(?= |$)", "", text, flags=re.MULTILINE)
-    return re.sub(r"--gpu-(?=device|stall|max-ram)", "--", text).replace("min_steps", "--min-steps")
-
-
 def _judge(job: Job, settings: Settings, min_steps: int) -> List[Finding]:
     findings = job.judge_training(min_steps)
     if settings.placement and settings.device != "cpu":
         findings += job.judge_placement(_MIN_SHARE)
     return findings
-
-
-def _with_gpus_hidden(finding: Finding) -> Finding:
-    if finding.cause not in ("device-unavailable", *_SIGNS_OF_NO_GPU):
-        return finding
-    fix = "--device cpu hides every GPU. Let the code choose its device, or use --device real."
-    return finding._replace(cause="device-unavailable", fix=fix)
-
-
-def _reworded(finding: Finding) -> Finding:
-    message = reword(finding.message) if finding.cause == "no-steps" else finding.message
-    return finding._replace(message=message, fix=reword(finding.advice) or finding.advice)

@@ -10,8 +10,8 @@ from ..agent.devices import variables_for
 from ..simulate.start import running, start
 from . import private
 from .ledger import Ledger
-from .limits import Limits
 from .settings import settings_of
+from .simulator_limits import SimulatorLimits
 
 WORKER = "gpuenv-worker"
 
@@ -48,7 +48,7 @@ def _without(args: List[str], unknown: List[str]) -> List[str]:
 def configure(config: pytest.Config) -> None:
     settings = settings_of(config)
     if settings.device == "simulated":
-        Limits.of(config)
+        SimulatorLimits.of(config)
     if config.pluginmanager.has_plugin(WORKER):
         return
     _prepare_device(config)  # again, for a plugin that a conftest loaded

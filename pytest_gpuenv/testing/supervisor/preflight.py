@@ -5,6 +5,7 @@ from typing import Dict, List, Optional, Sequence, Set
 
 import pytest
 
+from ...diagnose.checkup import no_framework
 from ...diagnose.machine import machine_findings
 from ...findings.finding import Finding, errors
 from ...stack.distributions import clashes
@@ -91,10 +92,8 @@ class Preflight:
         gutted = {each.family for each in clashes(this_environment().distributions) if each.lost}
         installed = [a.name for a in self._adapters if a.package_folder() or a.name in gutted]
         if not installed:
-            names = ", ".join(adapter.name for adapter in self._adapters)
-            message = "No supported framework is installed."
-            evidence = [f"{sys.executable} has none of: {names}"]
-            Ledger.of(self._config).no_framework = Finding("no-framework", message, evidence)
+            names = (adapter.name for adapter in self._adapters)
+            Ledger.of(self._config).no_framework = no_framework(sys.executable, names)
         return installed
 
     def _ask(self, session: pytest.Session, framework: str) -> List[Finding]:

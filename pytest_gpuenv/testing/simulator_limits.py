@@ -13,7 +13,7 @@ from .settings import settings_of
 from .shared import OnePerRun
 
 
-class Limits(OnePerRun):
+class SimulatorLimits(OnePerRun):
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(config)
         self._of_fixtures: Dict[str, List[Finding]] = {}
