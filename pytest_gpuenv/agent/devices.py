@@ -1,9 +1,12 @@
 """The devices that a run can ask for, and what each means for its processes."""
 
-from typing import Callable, Dict, Iterable
+from typing import Callable, Dict, Iterable, Set
 
+from ..compat.versions import older
 from ..frameworks.registry import built_in
 from ..simulate.cards import VARIABLE, Cards
+from ..simulate.start import OLDEST
+from ..stack.environment import this_environment
 from ..stack.machine import read_machine
 from .orders import booting
 
@@ -17,8 +20,15 @@ def choose_device(asked: str, frameworks: Callable[[], Iterable[str]]) -> str:
     if read_machine().has_hardware:
         return "real"
     used = set(frameworks())
-    simulated = {adapter.name for adapter in built_in() if adapter.simulated}
-    return "cpu" if used and not used & simulated else "simulated"
+    return "cpu" if used and not used & _can_be_simulated() else "simulated"
+
+
+def _can_be_simulated() -> Set[str]:
+    installed = this_environment().distributions
+    too_old = {d.family for d in installed if older(d.version, OLDEST.get(d.family or ""))}
+    return {
+        adapter.name for adapter in built_in() if adapter.simulated and adapter.name not in too_old
+    }
 
 
 def variables_for(device: str, cards: Cards) -> Dict[str, str]:

@@ -29,7 +29,7 @@ def reword(text: str) -> str:
 def _with_gpus_hidden(finding: Finding) -> Finding:
     if finding.cause not in _SIGNS_OF_NO_GPU:
         return finding
-    fix = "--device cpu hides every GPU. Let the code choose its device, or use --device real."
+    fix = "--device cpu hides every GPU. Let the code choose, or use --device simulated or real."
     return finding._replace(cause="device-unavailable", fix=fix)
 
 

@@ -9,6 +9,8 @@ from ..watch.imports import ImportHooks
 from .cards import Cards, simulated_cards
 from .errors import patching
 
+#: The first releases that can be simulated. Older GPU builds of TensorFlow need a driver to load.
+OLDEST = {"torch": "2.5", "tensorflow": "1.14"}
 _running: Optional[Cards] = None
 imports = ImportHooks()
 
@@ -20,7 +22,7 @@ def start() -> None:
     if cards is None or _running:
         return
     _running = cards
-    for framework in "torch", "tensorflow":
+    for framework in OLDEST:
         imports.when_imported(framework, functools.partial(_install, cards))
     _install(cards, "cupy")  # It stands in for the package, so it cannot wait for its import.
 

@@ -12,6 +12,8 @@ from .weights import WeightHistory
 TRAINING, PLACEMENT = "training", "placement"
 #: Among what could not be watched, the name of a framework that has no simulated GPU.
 SIMULATION = "simulation"
+# Why a step can change no weight.
+NO_GRADIENTS, NO_RATE = "no weight had a gradient", "the learning rate was 0"
 
 
 class Recording:
@@ -26,6 +28,7 @@ class Recording:
         self.declared_steps = 0  # by smoke.step()
         self.declared_losses = LossHistory()
         self.weights = WeightHistory()
+        self.why_idle: Optional[str] = None  # The last step could change no weight.
         self.operations: Counter[Tuple[str, str]] = collections.Counter()  # by device and name
         self.operation_locations: Dict[Tuple[str, str], Optional[Location]] = {}
         self.timing = Timing()

@@ -3,9 +3,14 @@
 from typing import Iterator, List
 
 from ..findings.finding import ERROR, NOTE, WARNING, Finding, counted, not_observed
-from .recording import TRAINING, Recording
+from .recording import NO_GRADIENTS, NO_RATE, TRAINING, Recording
 
 _DECLARE_STEPS = "In a test, call smoke.step(loss) after each update."
+_FOR_IDLE_STEPS = {
+    NO_GRADIENTS: "Call backward() after zero_grad() and before step(). Check that the optimizer "
+    "holds this model's weights, and that they are neither frozen nor detached.",
+    NO_RATE: "Raise the learning rate, and check its scheduler.",
+}
 
 
 def judge_training(recording: Recording, min_steps: int, loss_falls: bool) -> List[Finding]:
@@ -62,7 +67,10 @@ def _unchanged(recording: Recording) -> Finding:
     message = f"No weight changed in {counted(recording.steps, 'optimizer step')}."
     watched = counted(sum(recording.weights.devices.values()), "weight tensor")
     evidence = [f"the optimizer holds {watched}, all as they were before the first step"]
-    return Finding("weights-unchanged", message, evidence, recording.step_location)
+    if recording.why_idle:
+        evidence.append(f"in the last step, {recording.why_idle}")
+    fix = _FOR_IDLE_STEPS.get(recording.why_idle or "", "")
+    return Finding("weights-unchanged", message, evidence, recording.step_location, fix)
 
 
 def _loss_course(recording: Recording, must_fall: bool) -> Iterator[Finding]:

@@ -1,3 +1,6 @@
+import pickle
+import threading
+
 import pytest
 
 from pytest_gpuenv.diagnose.exceptions import exception_finding, poisons_cuda
@@ -44,3 +47,11 @@ def test_an_exception_that_cannot_be_printed():
             raise KeyError
 
     assert exception_finding(UnprintableError()).message.startswith("UnprintableError")
+
+
+@pytest.mark.parametrize("make", [lambda: lambda: 0, threading.Lock, lambda: type("Local", (), {})])
+def test_what_pickle_refuses(make):
+    with pytest.raises((pickle.PicklingError, AttributeError, TypeError)) as raised:
+        pickle.dumps({"schedule": make()})
+    finding = exception_finding(raised.value)
+    assert (finding.cause, "top of a module" in finding.advice) == ("not-serializable", True)

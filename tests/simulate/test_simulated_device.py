@@ -1,5 +1,7 @@
 """The simulated GPU as a device of the plugin and of `gpuenv run`, with no real framework."""
 
+import sys
+
 import pytest
 from support.seeded import given, st
 
@@ -96,7 +98,12 @@ def test_a_patch_that_no_longer_fits_passes_nothing(project):
 
 @pytest.mark.parametrize(
     ("source", "cards", "device"),
-    [("torch", 0, "simulated"), ("jax", 0, "cpu"), ("torch", 1, "real")],
+    [
+        ("torch", 0, "simulated"),
+        ("jax", 0, "cpu"),
+        ("torch", 1, "real"),
+        ("tensorflow", 0, "cpu" if sys.version_info < (3, 8) else "simulated"),  # 1.6 is too old.
+    ],
 )
 def test_auto(project, stand_in_gpus, source, cards, device):
     stand_in_gpus(cards)

@@ -2,7 +2,7 @@
 
 import sys
 import weakref
-from typing import Any, Callable, Iterator, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 import torch
 from torch.optim.optimizer import (
@@ -11,7 +11,7 @@ from torch.optim.optimizer import (
 )
 
 from ...watch.recorder import Recorder
-from ...watch.recording import TRAINING
+from ...watch.recording import NO_GRADIENTS, NO_RATE, TRAINING
 from ...watch.weights import Weight
 from . import private
 from .tensors import as_weight
@@ -75,13 +75,16 @@ class TrainingWatcher:
                 optimizer, lambda: _weights(optimizer), len(optimizer.param_groups)
             )
 
-    def _after_step(self, *_: Any) -> None:
+    def _after_step(self, optimizer: Any, *_: Any) -> None:
         # An optimizer that calls super().step(), or wraps another, fires the hooks twice.
         if not self._step_counted:
             self._step_counted = True
             with self._recorder.guard(TRAINING):
                 _refuse_graph_capture()
                 self._recorder.step()
+                recording = self._recorder.recording
+                if recording and not recording.weights.changed:
+                    recording.why_idle = _why_idle(optimizer.param_groups)
 
     def _note_backward(self, tensors: Any, grad_tensors: Any = None, *_: Any, **__: Any) -> None:
         self._recorder.gradients()
@@ -122,6 +125,13 @@ def _refuse_graph_capture() -> None:
     """Reading a value would spoil the capture, and the replays run no Python."""
     if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
         raise RuntimeError("the training step is captured in a CUDA graph")
+
+
+def _why_idle(groups: List[Dict[str, Any]]) -> Optional[str]:
+    if all(parameter.grad is None for group in groups for parameter in group["params"]):
+        return NO_GRADIENTS
+    rates = [group.get("lr") for group in groups]  # One that is a tensor could make the GPU wait.
+    return NO_RATE if all(isinstance(rate, (int, float)) and not rate for rate in rates) else None
 
 
 def _weights(optimizer: Any) -> Iterator[Weight]:

@@ -2,9 +2,11 @@
 
 import tensorflow as tf
 
+from ...compat.versions import older
 from ...diagnose.exceptions import summarise
 from ...watch.patches import Patches
 from ..cards import Cards
+from ..start import OLDEST
 from . import cpu_errors, distribute, eager, functions, keras, listing, private, sessions
 from .private import RELEASE
 from .runtime import Runtime
@@ -14,8 +16,8 @@ from .unsupported import limit_eager_execution, limit_every_use
 def install(cards: Cards) -> None:
     """What fails here is a limit only once TensorFlow is used: many libraries merely import it."""
     name = f"TensorFlow {tf.__version__}"
-    if RELEASE < (1, 14):  # Until then, a build with GPU kernels needs a driver to be imported.
-        limit_every_use(f"{name}, or any before 1.14")
+    if older(tf.__version__, OLDEST["tensorflow"]):
+        limit_every_use(f"{name}, or any before {OLDEST['tensorflow']}")
         return
     patches = Patches()
     try:

@@ -7,9 +7,9 @@ import torch
 from ...compat.versions import older
 from ..cards import Cards
 from ..errors import patching
+from ..start import OLDEST
 from . import runtime
 
-_OLDEST = "2.5"
 # The mode comes last, so that the others are installed without it.
 _PARTS = (
     *("cuda", "randomness", "streams", "legacy", "saving"),
@@ -18,8 +18,8 @@ _PARTS = (
 
 
 def install(cards: Cards) -> None:
-    if older(torch.__version__, _OLDEST):
-        raise RuntimeError(f"it needs PyTorch {_OLDEST} or later")
+    if older(torch.__version__, OLDEST["torch"]):
+        raise RuntimeError(f"it needs PyTorch {OLDEST['torch']} or later")
     runtime.cards = cards
     for part in _PARTS:
         with patching(f"torch {torch.__version__} ({part})"):

@@ -93,16 +93,16 @@ def test_a_loss_that_is_not_finite_names_its_line_and_step(watching_torch):
 
 
 @pytest.mark.parametrize(
-    "make_optimizer",
+    ("make_optimizer", "why"),
     [
-        lambda parameters: torch.optim.SGD(parameters, lr=0),
-        lambda _: torch.optim.Adam(nn.Linear(8, 1).parameters()),
+        (lambda parameters: torch.optim.SGD(parameters, lr=0), "the learning rate was 0"),
+        (lambda _: torch.optim.Adam(nn.Linear(8, 1).parameters()), "no weight had a gradient"),
     ],
     ids=["learning rate 0", "another model's weights"],
 )
-def test_unchanged_weights(watching_torch, make_optimizer):
-    recording = record(watching_torch, train, make_optimizer)
-    assert training_causes(recording) == ["weights-unchanged"]
+def test_unchanged_weights(watching_torch, make_optimizer, why):
+    (finding,) = judge_training(record(watching_torch, train, make_optimizer), 1, False)
+    assert (finding.cause, finding.evidence[1]) == ("weights-unchanged", f"in the last step, {why}")
 
 
 def test_a_warm_up_from_zero_is_no_fault(watching_torch):
