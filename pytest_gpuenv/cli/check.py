@@ -54,7 +54,8 @@ def main(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
 def _of_file(path: Path, setup: Setup) -> List[Answer]:
     frameworks, pins = read_pinned(path, setup)
     if not frameworks:
-        raise ValueError(f"{str(path)!r} names none of tensorflow, torch and jax")
+        instead = "name the one that it brings along, as in `gpuenv check jax --gpu A100`"
+        raise ValueError(f"{str(path)!r} names none of tensorflow, torch and jax; {instead}")
     cudnn = next((pin for name, pin in pins.items() if name.startswith("nvidia-cudnn-cu")), None)
     setup = setup._replace(cudnn=setup.cudnn or (cudnn and typed.cudnn(cudnn)))
     answers = [judge(wanted, setup, pins) for wanted in dict.fromkeys(frameworks)]

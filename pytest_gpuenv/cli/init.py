@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import List, Optional
 
 from ..compat.requirements import USUAL_FILES, project_lines
-from ..frameworks.project import frameworks_in, sources_in
+from ..frameworks.project import TENSORFLOW_1_CODE, frameworks_in, sources_in
 from .output import show
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _FRAMEWORKS = ("torch", "tensorflow", "tensorflow1", "jax", "spacy")
 _TENSORFLOW_1 = re.compile(r"tensorflow(-gpu)?\s*([=~]=\s*1\.|.*<\s*2(\.0)*\s*($|[,;]))", re.I)
-_USES_SESSIONS = re.compile(rb"\btf\.(Session|placeholder)\(")
 # The repository's setting, for a copy that was not installed from an address.
 _SOURCE_VARIABLE = "GPUENV_SOURCE"
 
@@ -43,9 +42,10 @@ def main(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
         parser.error(str(error))
     steps = [
         "Put your own training into the test, and run it:",
-        "  pytest --gpu-smoke                     on a GPU",
-        "  pytest --gpu-smoke --gpu-device=auto   without one",
-        "  gpuenv matrix                          on other versions of the framework and CUDA",
+        "  python -m pytest --gpu-smoke                     on a GPU",
+        "  python -m pytest --gpu-smoke --gpu-device=auto   without one",
+        "  gpuenv matrix                                    on other versions of the framework",
+        "If your training is a script, `gpuenv run train.py` needs no test.",
     ]
     hint = f"For the workflow, set the repository variable {_SOURCE_VARIABLE} to pytest-gpuenv's "
     show("\n".join(lines), "\n".join(steps), "" if source else f"{hint}git+https address.")
@@ -66,7 +66,7 @@ def _framework_of(project: Path) -> str:
 
 def _is_for_tensorflow_1(sources: List[Path], requirements: List[str]) -> bool:
     pinned = any(map(_TENSORFLOW_1.match, requirements))
-    return pinned or any(_USES_SESSIONS.search(p.read_bytes()) for p in sources if p.is_file())
+    return pinned or any(TENSORFLOW_1_CODE.search(p.read_bytes()) for p in sources if p.is_file())
 
 
 def _workflow(project: Path, framework: str, source: Optional[str]) -> str:

@@ -67,12 +67,13 @@ def _drop_output() -> None:
 
 
 def _load(name: str, parser: argparse.ArgumentParser) -> Any:
-    needs = "it needs Python 3.10 or later, and pytest-gpuenv installed with [matrix]"
+    install = "`pip install 'path/to/pytest-gpuenv[matrix]'`"
     if name in _NEED_THE_EXTRA and sys.version_info < (3, 10):
-        parser.error(f"{needs}; cells bring their own Python")
+        elsewhere = "in a second environment; cells bring their own Python"
+        parser.error(f"it needs Python 3.10 or later. Run {install} {elsewhere}")
     try:
         return importlib.import_module(f".{name}", __package__)
     except ModuleNotFoundError as error:
         if name not in _NEED_THE_EXTRA:
             raise
-        parser.error(f"{needs} ({error})")
+        parser.error(f"it needs the [matrix] extra ({error}). Run {install}")

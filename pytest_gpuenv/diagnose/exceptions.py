@@ -4,7 +4,7 @@ import contextlib
 import re
 from typing import Iterator, Optional, Tuple
 
-from ..findings.finding import Finding
+from ..findings.finding import Finding, shortened
 from ..findings.frames import (
     Frame,
     Stack,
@@ -60,7 +60,7 @@ def summarise(error: BaseException) -> str:
     lines = _text(error).splitlines() or [""]
     relayed = stack_in_text(_text(error)) and re.match(r"[\w.]+(Error|Exception)\b", lines[-1])
     said = f"{lines[0]} {lines[-1]}" if relayed else lines[0]
-    return f"{type(error).__name__}: {said}".rstrip(": ")[:_LONGEST_MESSAGE]
+    return shortened(f"{type(error).__name__}: {said}".rstrip(": "), _LONGEST_MESSAGE)
 
 
 def _recognise(error: BaseException) -> Optional[Finding]:
@@ -70,9 +70,9 @@ def _recognise(error: BaseException) -> Optional[Finding]:
             return limit_finding(limit.group(1))
         cause = cause_of(f"{type(link).__name__}: {line}")
         if cause == "not-serializable":
-            return _not_serializable(link, line[:_LONGEST_MESSAGE])
+            return _not_serializable(link, shortened(line, _LONGEST_MESSAGE))
         if cause:
-            return Finding(cause, line[:_LONGEST_MESSAGE])
+            return Finding(cause, shortened(line, _LONGEST_MESSAGE))
     if isinstance(error, MemoryError) or _NO_HOST_MEMORY.search(_text(error)):
         return Finding("out-of-memory", summarise(error), fix=USE_LESS_RAM)
     return None

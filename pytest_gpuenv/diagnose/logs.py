@@ -7,7 +7,7 @@ import re
 from typing import BinaryIO, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from ..findings.causes import catalogue
-from ..findings.finding import ERROR, WARNING, Finding, unknown
+from ..findings.finding import ERROR, WARNING, Finding, shortened, unknown
 from . import revealed
 from .pasted import pieces
 from .signs import RANKS, Sign, signs
@@ -108,12 +108,7 @@ def _quote(text: str, first: int, last: int) -> str:
     before = text[max(first - _QUOTED_AROUND, 0) : first]
     before = before.rpartition("\n")[2] if "\n" in before else "... " + before.partition(" ")[2]
     quote = " ".join((before + text[first:last] + text[last:].partition("\n")[0]).split())
-    quote = "".join(filter(str.isprintable, quote[: _LONGEST_QUOTE + 1]))
-    return (
-        quote
-        if len(quote) <= _LONGEST_QUOTE
-        else quote[:_LONGEST_QUOTE].rpartition(" ")[0] + " ..."
-    )
+    return shortened("".join(filter(str.isprintable, quote[: _LONGEST_QUOTE + 1])), _LONGEST_QUOTE)
 
 
 def _likeliest_first(pair: Tuple[Sign, List[Hit]]) -> Tuple[int, Tuple[int, int]]:

@@ -7,6 +7,7 @@ from ..findings.frames import Frame, Stack, describe_own, user_location
 
 # The share of one core above which a thread or process counts as computing.
 BUSY = 0.1
+UNSTARTED_RUNNER = "its QueueRunner was never started"
 
 
 class Thread(NamedTuple):

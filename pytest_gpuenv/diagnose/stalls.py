@@ -5,7 +5,7 @@ from typing import Iterator, List, Optional, Sequence, Tuple
 from ..findings.finding import Finding
 from . import activity
 from .ranks import absentees, collective_finding, ranks_of
-from .snapshot import BUSY, Process, Snapshot, Thread
+from .snapshot import BUSY, UNSTARTED_RUNNER, Process, Snapshot, Thread
 
 _MOST_HELPERS = 4
 
@@ -102,7 +102,9 @@ def _starved(
         doing = "spins" if feeder.cpu >= BUSY else "is stuck"
         message = f"Training waits for input, and its feeder {doing} at {feeder.location}."
     evidence = [*queues, *focus.clues.feeders, *stacks]
-    return Finding("input-starved", message, evidence, (feeder or lead).location)
+    unstarted = any(queue.endswith(UNSTARTED_RUNNER) for queue in queues)
+    fix = "Call tf.train.start_queue_runners(session) before the first step." if unstarted else ""
+    return Finding("input-starved", message, evidence, (feeder or lead).location, fix)
 
 
 def _helpers(snapshot: Snapshot, focus: Process) -> List[Thread]:

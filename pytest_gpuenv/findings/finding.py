@@ -86,3 +86,8 @@ def _render_one(finding: Finding) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def shortened(text: str, most: int) -> str:
+    """Between two words, if there are several."""
+    return text if len(text) <= most else text[:most].rsplit(" ", 1)[0] + " ..."

@@ -15,6 +15,7 @@ _IMPORTS = re.compile(
     r"""|importorskip\(\s*["'](\w+)""",
     re.MULTILINE,
 )
+TENSORFLOW_1_CODE = re.compile(rb"\btf\.(Session|placeholder)\(|\b(tf|tensorflow)\.contrib\b")
 _TOOLING = (".git", ".hg", ".nox", ".tox", "__pycache__", "node_modules", "gpuenv-results")
 
 
@@ -37,6 +38,12 @@ def frameworks_in(sources: Iterable[Path], requirements: Iterable[str]) -> List[
     direct = [adapter.name for adapter in built_in() if adapter.name in named]
     guessed = [adapter.name for adapter in built_in() if named & set(adapter.companions)]
     return direct or guessed or (["tensorflow"] if "keras" in named else [])
+
+
+def needs_tensorflow_1(sources: Iterable[Path]) -> bool:
+    """Whether a file uses what TensorFlow 2 has only in `compat.v1`, and makes no use of that."""
+    texts = (path.read_bytes() for path in sources if path.is_file())
+    return any(TENSORFLOW_1_CODE.search(text) and b"compat" not in text for text in texts)
 
 
 def is_tooling(folder: Path) -> bool:

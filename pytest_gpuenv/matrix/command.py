@@ -126,6 +126,8 @@ def _list(jobs: list[Job]) -> int:
         note = f"expects {cell.expect}" if cell.expect else "needs Docker" * cell.needs_docker
         rows.append((cell.id, cell.python, cell.framework, size(lock.download_size), note))
     print(columns(rows))
+    total = size(sum(job.lock.download_size for job in jobs))
+    _say(f"{counted(len(jobs), 'cell')}, and at most {total} to download.")
     return PASSED
 
 

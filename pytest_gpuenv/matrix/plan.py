@@ -88,7 +88,10 @@ def _suiting(project: Project, cells: list[Cell]) -> list[Cell]:
     for framework in project.frameworks:
         gaps = [(c, _gap(c, lines)) for c in sound if split_pin(c.framework)[0] == framework]
         least = min((gap for _, gap in gaps), default=None)
-        suiting += [cell for cell, gap in gaps if gap == least]
+        nearest = [cell for cell, gap in gaps if gap == least]
+        if framework == "tensorflow" and project.needs_tensorflow_1:  # unless it asks for 2
+            nearest = [cell for cell in nearest if "==1." in cell.framework] or nearest
+        suiting += nearest
     return suiting
 
 

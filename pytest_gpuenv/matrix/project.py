@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..compat.requirements import Lines, project_lines
-from ..frameworks.project import frameworks_in, is_tooling
+from ..frameworks.project import frameworks_in, is_tooling, needs_tensorflow_1
 from .files import MatrixError
 
 _LARGEST = 512 * 1024**2
@@ -35,6 +35,7 @@ class Project:
     archive: bytes
     requirements: Lines
     frameworks: list[str]
+    needs_tensorflow_1: bool = False
 
     @functools.cached_property
     def digest(self) -> str:
@@ -58,7 +59,8 @@ def read_project(folder: Path, requirements: Sequence[Path], without: Sequence[P
     folder = folder.resolve()
     files = _within_limits(folder, _files(folder, left_out))
     sources = [path for path in files if path.suffix == ".py"]
-    return Project(folder.name, _pack(folder, files), lines, frameworks_in(sources, lines.wanted))
+    uses = frameworks_in(sources, lines.wanted), needs_tensorflow_1(sources)
+    return Project(folder.name, _pack(folder, files), lines, *uses)
 
 
 def _files(folder: Path, left_out: set[Path]) -> Iterator[Path]:

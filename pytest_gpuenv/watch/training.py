@@ -6,6 +6,10 @@ from ..findings.finding import ERROR, NOTE, WARNING, Finding, counted, not_obser
 from .recording import NO_GRADIENTS, NO_RATE, TRAINING, Recording
 
 _DECLARE_STEPS = "In a test, call smoke.step(loss) after each update."
+_ONLY_FORWARD = (
+    "The model ran only forward. Compute gradients, and run the optimizer's step. "
+    "If that was an evaluation, check that the training data has a batch."
+)
 _FOR_IDLE_STEPS = {
     NO_GRADIENTS: "Call backward() after zero_grad() and before step(). Check that the optimizer "
     "holds this model's weights, and that they are neither frozen nor detached.",
@@ -59,7 +63,7 @@ def _too_few_steps(recording: Recording, min_steps: int) -> Finding:
         fix += " A scaler skips a few steps at first; if it never stops, look for NaN gradients."
     elif not recording.steps:
         evidence.append("no gradients were computed")
-        fix = ""
+        fix = _ONLY_FORWARD if recording.operations else ""
     return Finding("no-steps", message, evidence, recording.step_location, fix)
 
 

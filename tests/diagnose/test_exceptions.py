@@ -55,3 +55,7 @@ def test_what_pickle_refuses(make):
         pickle.dumps({"schedule": make()})
     finding = exception_finding(raised.value)
     assert (finding.cause, "top of a module" in finding.advice) == ("not-serializable", True)
+
+
+def test_a_long_message_ends_between_words():
+    assert exception_finding(ValueError("device " * 100)).message.endswith(" device device ...")

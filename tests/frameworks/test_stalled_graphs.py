@@ -60,6 +60,7 @@ def test_a_session(project, stall):
     assert run.causes == ["input-starved"]
     assert run.verdict[1].endswith(f"# {comment}")
     assert evidence in run.evidence
+    assert ("start_queue_runners" in run.finding()["fix"]) == (stall == "runners not started")
 
 
 KERAS = """

@@ -13,6 +13,8 @@ from pytest_gpuenv.matrix.cells import PUBLISHED
 from pytest_gpuenv.matrix.files import MatrixError
 from pytest_gpuenv.matrix.project import read_project
 
+TF_1_15, TF_2_0 = "tf1.15-cuda10.0-cudnn7.6", "tf2.0-cuda10.0-cudnn7.6"
+
 
 def test_its_requirements_are_installed_and_the_framework_stays(project, matrix):
     # python-dateutil also asks for six.
@@ -86,10 +88,13 @@ def test_from_its_own_noxfile(project, matrix):
     [
         ("import torch", "", ["torch2.8"]),
         ("import keras", "tensorflow>=2.14", ["tf2.15-and-cuda", "tf2.22-and-cuda"]),
-        ("", "tensorflow-gpu==1.15.*", ["tf1.15-cuda10.0-cudnn7.6"]),
-        ("", "tensorflow-gpu==1.15.0", ["tf1.15-cuda10.0-cudnn7.6"]),
+        ("", "tensorflow-gpu==1.15.*", [TF_1_15]),
+        ("", "tensorflow-gpu==1.15.0", [TF_1_15]),
         ("", "tensorflow[and-cuda]==2.16.1", ["tf2.15-and-cuda"]),
         ("", "tensorflow==2.10.1\ntorch==2.1.0+rocm5.6", ["tf2.10-cuda11.2-cudnn8.1", "torch2.8"]),
+        ("import tensorflow.contrib", "tensorflow>=1.15", [TF_1_15]),
+        ("import tensorflow.contrib", "tensorflow==2.4.4", ["tf2.4-cuda11.0-cudnn8.0"]),
+        ("tf = compat.v1; tf.Session()", "tensorflow>=1.15,<2.1", [TF_2_0, TF_1_15]),
         ("", 'torch==1; platform_release ~= "x"', ["torch2.8"]),
     ],
 )

@@ -4,6 +4,7 @@ import collections
 import threading
 from typing import Any, Callable, Counter, Dict, List, Tuple
 
+from ...diagnose.snapshot import UNSTARTED_RUNNER
 from ...findings.finding import counted
 from .graphs import Plan
 from .names import v1
@@ -44,8 +45,7 @@ class QueueLog:
             return f"the queue '{name}' has run dry after {counted(self._filled[name], 'enqueue')}"
         runners = graph.get_collection(v1.GraphKeys.QUEUE_RUNNERS)
         if not being_filled and any(each.queue.queue_ref.op.name == name for each in runners):
-            start = "call tf.train.start_queue_runners(session)"
-            return f"the queue '{name}' is empty, and its QueueRunner was never started: {start}"
+            return f"the queue '{name}' is empty, and {UNSTARTED_RUNNER}"
         return f"the queue '{name}' is empty: nothing was ever put in"
 
 
