@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..findings.causes import catalogue
+from .pins import loads_only_with_a_driver
 from .results import Result
 
 Json = dict[str, Any]
@@ -39,6 +40,8 @@ def excuse(finding: Json, result: Result, project: Path) -> str | None:
     if result.project and missing and missing[1] not in _PART_OF_SOME_PYTHON:
         return f"The project needs {missing[1]}; add its package to requirements.txt."
     if result.project and result.device == "cpu" and _needs_a_gpu(finding, project):
+        if loads_only_with_a_driver(result.package, result.version):
+            return "Without a GPU this build cannot be imported; try TensorFlow 1.14 or later."
         return "The project needs a GPU, and had none."
     return "This machine could not run it." if _is_the_machines_fault(finding, result) else None
 

@@ -14,10 +14,12 @@ from ..findings.units import size
 from ..table.formats import print_table
 from ..table.text import columns
 from .arguments import options_of
+from .cells import Cell
 from .files import MatrixError
 from .host import examine_host
 from .job import CellError, Job
 from .locks import write_lock
+from .pins import loads_only_with_a_driver, split_pin
 from .plan import Plan, make_plan
 from .publishing import lock_digests, publish
 from .results import Result, read_results, save_result
@@ -123,12 +125,21 @@ def _lock(plan: Plan) -> int:
 def _list(jobs: list[Job]) -> int:
     rows = [("Cell", "Python", "Framework", "Download", "Note")]
     for cell, lock in ((job.cell, job.lock) for job in jobs):
-        note = f"expects {cell.expect}" if cell.expect else "needs Docker" * cell.needs_docker
-        rows.append((cell.id, cell.python, cell.framework, size(lock.download_size), note))
+        rows.append((cell.id, cell.python, cell.framework, size(lock.download_size), _note(cell)))
     print(columns(rows))
     total = size(sum(job.lock.download_size for job in jobs))
     _say(f"{counted(len(jobs), 'cell')}, and at most {total} to download.")
     return PASSED
+
+
+def _note(cell: Cell) -> str:
+    if cell.expect:
+        return f"expects {cell.expect}"
+    if cell.needs_docker:
+        return "needs Docker"
+    return (
+        "trains only on a GPU" if loads_only_with_a_driver(*split_pin(cell.framework)[1:]) else ""
+    )
 
 
 def _merge(plan: Plan, folders: list[Path]) -> None:

@@ -6,6 +6,7 @@ import re
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from ..compat.versions import older
 from .files import MatrixError
 
 # A product of axes repeats each many times.
@@ -21,6 +22,10 @@ def split_pin(pin: str) -> tuple[str, str, str]:
 def family(name: str) -> str:
     """One name for the packages that install the same files."""
     return re.sub(r"-(gpu|cpu)$", "", canonicalize_name(name))
+
+
+def loads_only_with_a_driver(package: str, version: str) -> bool:
+    return package == "tensorflow-gpu" and older(version, "1.14")
 
 
 def check_requirement(text: str, where: str) -> None:

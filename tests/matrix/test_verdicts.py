@@ -74,6 +74,12 @@ def test_a_project_that_did_not_train_gets_no_verdict(run, said):
     assert (result.verdict, said in result.summary) == ("unknown", True)
 
 
+def test_a_build_that_needs_the_driver_is_not_blamed_on_the_project():
+    cell = Cell("one", "3.7", "tensorflow-gpu==1.13.2")
+    result = result_of(cell=cell, project="hash", causes=["no-driver"], severity="error")
+    assert (result.verdict, "this build cannot be imported" in result.summary) == ("unknown", True)
+
+
 def test_a_cell_whose_libraries_were_not_tried_never_passes():
     result = result_of(project="hash", stack_checked=False)
     assert (result.verdict, "deselected" in result.summary) == ("unknown", True)
