@@ -18,7 +18,7 @@ _OVERLAP = 4000
 _MOST_QUOTED, _LONGEST_QUOTE, _QUOTED_AROUND = 4, 320, 80
 _MOST_MATCHES = 50
 _DIGITS_TO_SPACES = str.maketrans("0123456789", " " * 10)
-_EXCEPTION = re.compile(r"\n[ \t]{0,8}([A-Za-z][\w.]{0,100}(?:Error|Exception): [^\n]{1,300})")
+_EXCEPTION = re.compile(r"\n[ \t]{0,8}([A-Za-z_][\w.]{0,100}(?:Error|Exception): [^\n]{1,300})")
 
 
 class Hit(NamedTuple):
@@ -49,7 +49,8 @@ def explain(file: BinaryIO) -> Explanation:
     harmless = [{"line": hits[0].quote, "why": sign.why} for sign, hits in shown if sign.why]
     findings = _findings([pair for pair in shown if pair[0].causes], versions)
     if not findings and search.last_exception:
-        findings = [unknown("The log has an error of no known kind.", [search.last_exception])]
+        fix = "Read its traceback. If you suspect the machine, run `gpuenv doctor --verify` there."
+        findings = [unknown("The log has an error of no known kind.", [search.last_exception], fix)]
     elif not (findings or harmless):
         findings = [unknown("Nothing in the log is known to point at a cause.")]
     return Explanation(findings, harmless, versions)

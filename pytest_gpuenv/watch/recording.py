@@ -12,8 +12,10 @@ from .weights import WeightHistory
 TRAINING, PLACEMENT = "training", "placement"
 #: Among what could not be watched, the name of a framework that has no simulated GPU.
 SIMULATION = "simulation"
-# Why a step can change no weight.
-NO_GRADIENTS, NO_RATE = "no weight had a gradient", "the learning rate was 0"
+# Why steps can leave the weights as they were.
+NO_GRADIENTS = "in the last step, no weight had a gradient"
+NO_RATE = "in the last step, the learning rate was 0"
+DISCARDED = "each step made new weights, and the next began from the old ones again"
 
 
 class Recording:
@@ -28,7 +30,7 @@ class Recording:
         self.declared_steps = 0  # by smoke.step()
         self.declared_losses = LossHistory()
         self.weights = WeightHistory()
-        self.why_idle: Optional[str] = None  # The last step could change no weight.
+        self.why_idle: Optional[str] = None
         self.operations: Counter[Tuple[str, str]] = collections.Counter()  # by device and name
         self.operation_locations: Dict[Tuple[str, str], Optional[Location]] = {}
         self.timing = Timing()

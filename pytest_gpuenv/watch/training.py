@@ -3,7 +3,7 @@
 from typing import Iterator, List
 
 from ..findings.finding import ERROR, NOTE, WARNING, Finding, counted, not_observed
-from .recording import NO_GRADIENTS, NO_RATE, TRAINING, Recording
+from .recording import DISCARDED, NO_GRADIENTS, NO_RATE, TRAINING, Recording
 
 _DECLARE_STEPS = "In a test, call smoke.step(loss) after each update."
 _ONLY_FORWARD = (
@@ -14,6 +14,7 @@ _FOR_IDLE_STEPS = {
     NO_GRADIENTS: "Call backward() after zero_grad() and before step(). Check that the optimizer "
     "holds this model's weights, and that they are neither frozen nor detached.",
     NO_RATE: "Raise the learning rate, and check its scheduler.",
+    DISCARDED: "Keep what the update returns, as in state = train_step(state, batch).",
 }
 
 
@@ -28,7 +29,8 @@ def judge_training(recording: Recording, min_steps: int, loss_falls: bool) -> Li
         return [_too_few_steps(recording, min_steps)]
     if not recording.steps:
         return []
-    if recording.weights.devices and not recording.weights.changed:
+    weights = recording.weights
+    if weights.devices and (not weights.changed or recording.why_idle == DISCARDED):
         return [_unchanged(recording)]
     return [*_loss_course(recording, loss_falls), *_unseen_weights(recording)]
 
@@ -72,7 +74,7 @@ def _unchanged(recording: Recording) -> Finding:
     watched = counted(sum(recording.weights.devices.values()), "weight tensor")
     evidence = [f"the optimizer holds {watched}, all as they were before the first step"]
     if recording.why_idle:
-        evidence.append(f"in the last step, {recording.why_idle}")
+        evidence.append(recording.why_idle)
     fix = _FOR_IDLE_STEPS.get(recording.why_idle or "", "")
     return Finding("weights-unchanged", message, evidence, recording.step_location, fix)
 

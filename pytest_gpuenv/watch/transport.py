@@ -13,6 +13,7 @@ _PLAIN_FIELDS = {
         "steps_uncounted",
         "skipped_steps",
         "gradients_seen",
+        "why_idle",
         "saved",
         "rank",
         "unwatched",

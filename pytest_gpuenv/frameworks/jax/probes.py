@@ -11,6 +11,7 @@ from jax.custom_batching import custom_vmap
 #: Marks a compiled function as one that makes steps.
 STEP_SCOPE = "gpuenv_step"
 _READ_WHOLE = 16_384
+_EXACT_PRIME = 2**24 - 3  # float32 holds every whole number up to here
 
 
 def send(receive: Callable[..., None], values: Any) -> None:
@@ -24,13 +25,20 @@ def send(receive: Callable[..., None], values: Any) -> None:
 
 @jax.jit
 def compare_weights(before: List[Any], after: List[Any]) -> Any:
-    """Whether any weight changed, and whether any is NaN."""
+    """Whether any weight changed, whether any is NaN, and a checksum of them all before."""
     with jax.named_scope(STEP_SCOPE):
         pairs = [(_sample(old), _sample(new)) for old, new in zip(before, after)]
         changed = [jnp.any(old != new) for old, new in pairs]
         broken = [jnp.any(jnp.isnan(new)) for _, new in pairs]
         flags = [functools.reduce(jnp.logical_or, each, False) for each in (changed, broken)]
-        return jnp.stack(flags).astype("float32")
+        checksum = sum((_sum_of_bits(old) for old, _ in pairs), jnp.uint32(0)) % _EXACT_PRIME
+        return jnp.stack([jnp.float32(each) for each in (*flags, checksum)])
+
+
+def _sum_of_bits(weight: Any) -> Any:
+    """Unlike a sum of the values, it loses no small change."""
+    bits = jax.lax.bitcast_convert_type(jnp.real(weight).astype("float32"), "uint32")
+    return bits.sum(dtype="uint32")
 
 
 def _sample(weight: Any) -> Any:

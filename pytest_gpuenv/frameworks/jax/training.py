@@ -1,10 +1,11 @@
 """Sees losses and updates. Traced code runs no Python, so each sends a callback to the host."""
 
+import collections
 import functools
 import operator
 import sys
 import threading
-from typing import Any, Callable, Iterator, Optional
+from typing import Any, Callable, Counter, Iterator, Optional
 
 import jax
 import numpy as np
@@ -12,10 +13,13 @@ import numpy as np
 from ...findings.finding import Location
 from ...findings.frames import caller_location
 from ...watch.recorder import Recorder
-from ...watch.recording import TRAINING, Recording
+from ...watch.recording import DISCARDED, TRAINING, Recording
 from ...watch.weights import Fingerprint, Weight
 from . import private, probes
 from .trees import device_of_array
+
+# Two steps from the same weights may be a warm-up, or a comparison.
+_REPEATS_TO_TELL = 3
 
 
 class TrainingWatcher:
@@ -28,6 +32,7 @@ class TrainingWatcher:
         self._losses = self._parts_of_a_step = 0
         self._weights = self._changes = 0
         self._finite = True
+        self._starts: Counter[float] = collections.Counter()  # of updates, by checksum
 
     def attach(self) -> None:
         self._recorder.wrap(jax, "value_and_grad", self._value_and_grad)
@@ -127,19 +132,29 @@ class TrainingWatcher:
 
     def _step(self, location: Optional[Location], flags: Any, copies: int) -> None:
         with self._lock, self._recorder.guard(TRAINING):
-            changed, broken = np.asarray(flags)
+            changed, broken, start = np.asarray(flags)
             self._changes += bool(changed)
             self._finite = not broken
             recording = self._current_recording()
             if recording:
                 recording.step_location = recording.step_location or location
+                if changed:
+                    self._look_for_discarding(recording, float(start), copies)
             steps, self._parts_of_a_step = divmod(self._parts_of_a_step + 1, copies)
             self._recorder.step(min(steps, 1))
+
+    def _look_for_discarding(self, recording: Recording, start: float, copies: int) -> None:
+        """An update changes nothing in place, so code can make every step and keep none."""
+        if len(self._starts) < 2:
+            self._starts[start] += 1
+        repeated = len(self._starts) == 1 and self._starts[start] >= _REPEATS_TO_TELL * copies
+        recording.why_idle = DISCARDED if repeated else None
 
     def _current_recording(self) -> Optional[Recording]:
         if self._recording is not self._recorder.recording:
             self._recording = self._recorder.recording
             self._losses = self._parts_of_a_step = 0
+            self._starts.clear()
         return self._recording
 
     def _as_weights(self, device: str) -> Iterator[Weight]:

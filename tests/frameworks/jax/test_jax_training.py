@@ -13,6 +13,8 @@ from support.watching import assert_placed, losses_of, record, training_causes
 
 from pytest_gpuenv.frameworks.jax import private
 from pytest_gpuenv.frameworks.jax.adapter import Jax
+from pytest_gpuenv.watch.training import judge_training
+from pytest_gpuenv.watch.transport import pack, unpack
 
 INPUTS = np.random.RandomState(0).randn(8, 4).astype("float32")
 START = np.ones((4, 1), "float32")
@@ -115,6 +117,25 @@ def test_steps_and_losses_are_seen_and_not_changed(recorder, style):
 @pytest.mark.parametrize(("rate", "cause"), [(0, "weights-unchanged"), (1e20, "loss-not-finite")])
 def test_unsound_training(watching, compile, rate, cause):
     assert training_causes(record(watching, loop, compile(make_step(rate)))) == [cause]
+
+
+@pytest.mark.parametrize(
+    ("compile", "start"),
+    [(lambda step: step, START), (jax.jit, START), (jax.pmap, np.stack([START, START]))],
+    ids=["eager", "jit", "pmap"],
+)
+def test_steps_whose_weights_are_thrown_away(watching, compile, start):
+    step = compile(make_step())
+    recording = record(watching, lambda: [step(start) for _ in range(3)])
+    (finding,) = judge_training(unpack(pack(recording)), 1, False)
+    assert (finding.cause, "state = " in finding.advice) == ("weights-unchanged", True)
+
+
+@pytest.mark.parametrize("rate", [0.1, 1e-7])
+def test_warm_ups_from_the_same_weights_are_no_fault(watching, rate):
+    step = jax.jit(make_step(rate))
+    recording = record(watching, lambda: [step(START), step(START), loop(step)])
+    assert "weights-unchanged" not in training_causes(recording)
 
 
 def test_a_step_that_was_compiled_in_an_earlier_test_counts_again(watching):
