@@ -9,10 +9,12 @@ from ..compat.combinations import Setup, is_known_good
 from ..compat.pinned import read_pinned
 from ..compat.rules import describe_code
 from ..diagnose.combination import Answer, describe, install_commands, judge, to_json
-from ..findings.finding import Finding, gravest_first, render
+from ..findings.finding import Finding, errors, gravest_first, render
 from ..table.text import columns
 from .output import show, show_json, status_of
 from .values import checked
+
+_CHOSEN = ("CUDA", "cuDNN", "driver", "Python")
 
 
 def add_arguments(parser: Any) -> None:
@@ -85,9 +87,15 @@ def _as_text(answer: Answer) -> List[str]:
         ("BROKEN" if r.fails else "warning" if r.cause else "ok", r.subject, r.rule)
         for r in combination.rulings()
     ]
+    ruled = {ruling.cause for ruling in combination.rulings()}
+    rows += [
+        ("BROKEN", "package", f.message) for f in errors(answer.findings) if f.cause not in ruled
+    ]
     sources = [combination.release.source, *(ruling.source for ruling in combination.rulings())]
     sources += [report["url"] for report in combination.reports()]
     head = [f"{describe(combination)}: {_verdict(answer)}", columns(rows)]
+    left_open = [name for name in _CHOSEN if not getattr(combination.setup, name.lower())]
+    head += [f"  not given, so recommended: {', '.join(left_open)}" if left_open else ""]
     head += [f"  evidence: {', '.join(answer.evidence())}"]
     head += [f"  source: {source}" for source in dict.fromkeys(sources)]
     blocks = ["\n".join(filter(None, head)), render(answer.findings)]

@@ -60,6 +60,8 @@ def main(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     blocked = obstacles(machine, settings.arguments) if settings.device == "real" else []
     if blocked:
         _say("gpuenv: no GPU is usable, so the script was not started.")
+        if any(argument.startswith("--device") for argument in settings.arguments):
+            _say("A --device after the script is the script's own; put gpuenv's before it.")
         run = Run(blocked, Job([Recording({})]), started_at=0.0)
     else:
         run = Runner(settings, lambda text: _say(f"\ngpuenv: {reword(text)}\n")).run()

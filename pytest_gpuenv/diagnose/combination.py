@@ -39,7 +39,7 @@ def judge(wanted: Wanted, setup: Setup, pins: Optional[Dict[str, str]] = None) -
         return Answer([_no_data(wanted)])
     combination = best(candidates, setup)
     others = alternatives(combination) if combination.is_flawed else []
-    fix = f"Use {describe(others[0])}." if others else ""
+    fix = _moving(combination, others[0]) if others else ""
     findings = [
         finding_of(ruling, _message(combination, ruling), fix)
         for ruling in combination.rulings()
@@ -80,6 +80,15 @@ def to_json(combination: Combination) -> Dict[str, Any]:
         **combination.filled_in()._asdict(),
         "install": install_commands(combination),
     }
+
+
+def _moving(given: Combination, other: Combination) -> str:
+    old, new = given.release.build, other.release.build
+    ported = (
+        old.framework == "tensorflow" and older(old.version, "2") and not older(new.version, "2")
+    )
+    porting = " Code for TensorFlow 1 needs tf.compat.v1 there, and tf.contrib is gone."
+    return f"Use {describe(other)}.{porting if ported else ''}"
 
 
 def _candidates(wanted: Wanted) -> List[Release]:

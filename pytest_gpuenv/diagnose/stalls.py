@@ -1,5 +1,6 @@
 """Why a supervised run makes no progress, or is still running at its limit."""
 
+import re
 from typing import Iterator, List, Optional, Sequence, Tuple
 
 from ..findings.finding import Finding
@@ -102,9 +103,16 @@ def _starved(
         doing = "spins" if feeder.cpu >= BUSY else "is stuck"
         message = f"Training waits for input, and its feeder {doing} at {feeder.location}."
     evidence = [*queues, *focus.clues.feeders, *stacks]
-    unstarted = any(queue.endswith(UNSTARTED_RUNNER) for queue in queues)
-    fix = "Call tf.train.start_queue_runners(session) before the first step." if unstarted else ""
+    fix = "" if feeder else _fix_for_no_feeder(queues, focus.clues.feeders)
     return Finding("input-starved", message, evidence, (feeder or lead).location, fix)
+
+
+def _fix_for_no_feeder(queues: Sequence[str], feeders: Sequence[str]) -> str:
+    if any(queue.endswith(UNSTARTED_RUNNER) for queue in queues):
+        return "Call tf.train.start_queue_runners(session) before the first step."
+    if any(re.search(r" died( at |: )", feeder) for feeder in feeders):
+        return "Mend the error that the feeder died of, and let training hear of such errors."
+    return ""
 
 
 def _helpers(snapshot: Snapshot, focus: Process) -> List[Thread]:

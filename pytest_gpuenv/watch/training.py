@@ -85,7 +85,9 @@ def _loss_course(recording: Recording, must_fall: bool) -> Iterator[Finding]:
     trend = by_epoch or losses.trend()
     if trend and trend[1] >= trend[0]:
         message = f"The loss did not fall in {counted(recording.steps, 'step')}."
-        evidence = ["it was about {:.6g} at the start and {:.6g} at the end".format(*trend)]
+        evidence = [
+            "its mean was {:.6g} over the first steps, and {:.6g} over the last".format(*trend)
+        ]
         severity = ERROR if must_fall else WARNING
         yield Finding("loss-not-falling", message, evidence, recording.step_location, "", severity)
     elif not losses.count:

@@ -33,6 +33,13 @@ def test_the_combination_that_a_user_found_by_trial_and_error(check):
     assert report["combinations"][0]["evidence"] == ["documented", "reported", "inspected"]
     assert "known good" in report["text"]
     assert "pip install tensorflow-gpu==1.6.0" in report["text"]
+    assert "not given, so recommended: driver, Python\n" in report["text"]
+
+
+def test_a_failure_has_a_broken_row_and_warns_of_porting(check):
+    assert "BROKEN  package" in check("torch==2.5.1+cpu --gpu A100")["text"]
+    assert "tf.compat.v1" in check("tf 1.12 --gpu 'RTX 3090'")["text"]
+    assert "tf.compat.v1" not in check("tf 2.1 --gpu 'RTX 3090'")["text"]
 
 
 @pytest.mark.parametrize(

@@ -145,3 +145,10 @@ def test_bad_usage(project, arguments, complaint):
     run = project.gpuenv(*arguments)
     assert (run.status, "started!" in run.output, "Traceback" in run.output) == (2, False, False)
     assert complaint in run.output
+
+
+def test_a_device_after_the_script_is_pointed_out(project):
+    project.write("", "train.py")
+    project.env["CUDA_VISIBLE_DEVICES"] = ""
+    run = project.gpuenv("--device=real", "train.py", "--device", "simulated")
+    assert (run.status, "put gpuenv's before it" in run.output) == (1, True)

@@ -137,6 +137,8 @@ def test_a_stall_is_named_early_and_at_the_end(toy_project, stall):
     assert re.search(evidence, run.evidence, re.DOTALL)
     assert not re.search(r"threading\.py|queue\.py|gpuenv", run.evidence)
     assert f"The likely cause:\n{cause}: " in run.output
+    if stall == "dead feeder":
+        assert "the feeder died of" in run.finding()["fix"]
 
 
 HEALTHY = {
