@@ -41,3 +41,11 @@ def test_the_one_that_has_got_further_skipped_one(tmp_path, steps, waiting, ahea
         return Process(number, 0, [Thread("main thread", stack)], steps, number)
 
     assert [each.rank for each in absentees([rank(0, waiting), rank(1, ahead)])] == [1]
+
+
+def test_a_stack_that_was_cut_off_does_not_turn_the_blame_round(tmp_path):
+    call = Frame("/site-packages/torch/distributed/distributed_c10d.py", 1, "all_reduce")
+    backward = Frame("/site-packages/torch/autograd/graph.py", 1, "_engine_run_backward")
+    stacks = [Frame(str(tmp_path / "train.py"), AFTER_STEP, "main"), call], [backward]
+    ranks = [Process(n, 0, [Thread("main thread", each)], 0, n) for n, each in enumerate(stacks)]
+    assert [each.rank for each in absentees(ranks)] == [1]
