@@ -1,5 +1,6 @@
 """Starts pytest as a worker, and tells the supervisor how it ended."""
 
+import gc
 import os
 import sys
 from typing import Any, Dict, Generator, List, NoReturn
@@ -41,6 +42,7 @@ class Worker:
     ) -> Generator[None, Any, None]:
         vars(early_config.known_args_namespace).update(_LEFT_TO_SUPERVISOR)
         if self._orders["framework"]:
+            gc.disable()  # It would spend a third of this short life on the framework's objects.
             early_config.known_args_namespace.cov_source = []
             ignore_conftests(early_config, parser, args)
         Checker.of(early_config)  # It watches whatever a conftest imports.
@@ -62,6 +64,11 @@ class Worker:
         running = Running(config, self._child, collecting.announce, bool(self._orders["framework"]))
         config.pluginmanager.register(collecting)
         config.pluginmanager.register(running)
+
+    def pytest_sessionfinish(self) -> None:
+        if self._orders["framework"] and hasattr(gc, "freeze"):
+            # pytest and Python would still collect as they end.
+            gc.freeze()  # novermin
 
     def pytest_keyboard_interrupt(self, excinfo: "pytest.ExceptionInfo[Any]") -> None:
         error = excinfo.value
