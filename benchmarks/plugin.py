@@ -50,7 +50,7 @@ def training_tests(folder):
         "xdist -n1": [*PYTEST, "-p", "xdist.plugin", "-n1"],
         "--gpu-smoke": [*SMOKE, "--gpu-frameworks=none"],
     }
-    compare("20 small PyTorch training tests", commands, rounds=9, cwd=folder, env=ALONE)
+    compare("20 small PyTorch training tests", commands, rounds=15, cwd=folder, env=ALONE)
 
 
 def built_in_checks(folder):

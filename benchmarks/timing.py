@@ -1,6 +1,7 @@
 """Times whole commands against each other."""
 
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -29,17 +30,17 @@ def measure(command, statuses=(0,), **options):
 
 
 def compare(title, commands, rounds=ROUNDS, **options):
-    """Prints each one's best time, since noise only adds to it, as a ratio to the first's.
+    """Prints each one's median time as a ratio to the first's.
 
     They take turns, so that a drift of the machine hits all alike. The first runs twice.
     """
     first, *others = commands.items()
     named = [first, ("the same (control)", first[1]), *others]
     turns = [[measure(command, **options) for _, command in named] for _ in range(rounds)]
-    best = [min(costs) for costs in zip(*turns)]
+    medians = [statistics.median_low(costs) for costs in zip(*turns)]
     print(title)
-    for (name, _), cost in zip(named, best):
-        ratio = cost.seconds / best[0].seconds
+    for (name, _), cost in zip(named, medians):
+        ratio = cost.seconds / medians[0].seconds
         print(
             f"  {name:<32}{cost.seconds:7.2f} s{ratio:7.2f} x{cost.megabytes:7.0f} MB", flush=True
         )
