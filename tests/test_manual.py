@@ -22,6 +22,7 @@ PAGES = {p: p.read_text("utf-8") for p in [ROOT / "README.md", *sorted(ROOT.glob
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # The others train, build cells or need a card. Transcripts and their own tests run those.
 QUICK = re.compile(r"gpuenv (check|explain|table|export|init|matrix --list)")
+FIND_A_FAULT = ("gpuenv explain job.log", 'gpuenv check tf 1.6 --cuda 9.1 --gpu "GTX 1060"')
 
 
 def blocks(language, having=""):
@@ -34,7 +35,7 @@ def commands(program):
     inline = (c for text in PAGES.values() for c in re.findall("`(.+?)`", FENCED.sub("", text)))
     whole = [c for c in inline if len(c.split()) > 2 and not re.search(r" [A-Z]{3,}\b(?!\s\d)", c)]
     text = "\n".join([*blocks("sh"), *blocks("yaml"), *whole])
-    found = re.findall(rf"(?:^|- |run: |bin/)({program} [^#>\n]*)", text, re.MULTILINE)
+    found = re.findall(rf"(?:^|- |run: |bin/|python -m )({program} [^#>\n]*)", text, re.MULTILINE)
     return sorted(set(map(str.strip, found)))
 
 
@@ -82,11 +83,10 @@ def test_a_gpuenv_command(reader, command):
     parse(shlex.split(command)[1:])
     if QUICK.match(command):
         run = shell(reader, command)
-        assert run.status in (0, 1)
-        assert "Traceback" not in run.output
+        assert (run.status, "Traceback" in run.output) == (int(command in FIND_A_FAULT), False)
 
 
-@pytest.mark.parametrize("command", commands("pytest"))
+@pytest.mark.parametrize("command", commands(r"pytest(?= --)"))
 def test_a_pytest_command(project, command):
     run = project.pytest(*shlex.split(command)[1:], "--collect-only", "--gpu-frameworks=none")
     assert run.status == pytest.ExitCode.NO_TESTS_COLLECTED

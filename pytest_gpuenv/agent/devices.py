@@ -24,11 +24,10 @@ def choose_device(asked: str, frameworks: Callable[[], Iterable[str]]) -> str:
 
 
 def _can_be_simulated() -> Set[str]:
-    installed = this_environment().distributions
-    too_old = {d.family for d in installed if older(d.version, OLDEST.get(d.family or ""))}
-    return {
-        adapter.name for adapter in built_in() if adapter.simulated and adapter.name not in too_old
-    }
+    # The first on the path is the one that is imported.
+    versions = {each.family: each.version for each in reversed(this_environment().distributions)}
+    simulated = (adapter.name for adapter in built_in() if adapter.simulated)
+    return {name for name in simulated if not older(versions.get(name), OLDEST.get(name))}
 
 
 def variables_for(device: str, cards: Cards) -> Dict[str, str]:

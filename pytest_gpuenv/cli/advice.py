@@ -9,7 +9,7 @@ _SIGNS_OF_NO_GPU = ("device-unavailable", "no-driver", "driver-too-old")
 
 
 def for_a_script(findings: Iterable[Finding], device: str) -> List[Finding]:
-    return [_reworded(_with_gpus_hidden(f) if device == "cpu" else f) for f in findings]
+    return [_with_its_options(_with_gpus_hidden(f) if device == "cpu" else f) for f in findings]
 
 
 def pointing_to_run(findings: Iterable[Finding]) -> List[Finding]:
@@ -33,6 +33,6 @@ def _with_gpus_hidden(finding: Finding) -> Finding:
     return finding._replace(cause="device-unavailable", fix=fix)
 
 
-def _reworded(finding: Finding) -> Finding:
+def _with_its_options(finding: Finding) -> Finding:
     message = reword(finding.message) if finding.cause == "no-steps" else finding.message
     return finding._replace(message=message, fix=reword(finding.advice) or finding.advice)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Dict, List
 
 from ..compat import typed
-from ..compat.combinations import Setup, is_known_good
+from ..compat.combinations import Combination, Setup, is_known_good
 from ..compat.pinned import read_pinned
 from ..compat.rules import describe_code
 from ..diagnose.combination import Answer, describe, install_commands, judge, to_json
@@ -13,8 +13,6 @@ from ..findings.finding import Finding, errors, gravest_first, render
 from ..table.text import columns
 from .output import show, show_json, status_of
 from .values import checked
-
-_CHOSEN = ("CUDA", "cuDNN", "driver", "Python")
 
 
 def add_arguments(parser: Any) -> None:
@@ -94,8 +92,7 @@ def _as_text(answer: Answer) -> List[str]:
     sources = [combination.release.source, *(ruling.source for ruling in combination.rulings())]
     sources += [report["url"] for report in combination.reports()]
     head = [f"{describe(combination)}: {_verdict(answer)}", columns(rows)]
-    left_open = [name for name in _CHOSEN if not getattr(combination.setup, name.lower())]
-    head += [f"  not given, so recommended: {', '.join(left_open)}" if left_open else ""]
+    head.append(_assumed(combination))
     head += [f"  evidence: {', '.join(answer.evidence())}"]
     head += [f"  source: {source}" for source in dict.fromkeys(sources)]
     blocks = ["\n".join(filter(None, head)), render(answer.findings)]
@@ -104,6 +101,13 @@ def _as_text(answer: Answer) -> List[str]:
     for other in answer.alternatives:
         blocks.append("\n  ".join([f"Instead, {describe(other)}:", *install_commands(other)]))
     return blocks
+
+
+def _assumed(combination: Combination) -> str:
+    libraries = () if combination.release.brings_cuda else ("CUDA", "cuDNN")
+    names = (*libraries, "driver", "Python")
+    left_open = [name for name in names if not getattr(combination.setup, name.lower())]
+    return f"  not given, so assumed: {', '.join(left_open)}" if left_open else ""
 
 
 def _verdict(answer: Answer) -> str:

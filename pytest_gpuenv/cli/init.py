@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import List, Optional
 
 from ..compat.requirements import USUAL_FILES, project_lines
-from ..frameworks.project import TENSORFLOW_1_CODE, frameworks_in, sources_in
+from ..frameworks.project import frameworks_in, needs_tensorflow_1, sources_in
 from .output import show
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _FRAMEWORKS = ("torch", "tensorflow", "tensorflow1", "jax", "spacy")
 _TENSORFLOW_1 = re.compile(r"tensorflow(-gpu)?\s*([=~]=\s*1\.|.*<\s*2(\.0)*\s*($|[,;]))", re.I)
+_TENSORFLOW_2 = re.compile(r"tensorflow[\w\[\]-]*\s*[=~>]=\s*2", re.I)
 # The repository's setting, for a copy that was not installed from an address.
 _SOURCE_VARIABLE = "GPUENV_SOURCE"
 
@@ -65,8 +66,9 @@ def _framework_of(project: Path) -> str:
 
 
 def _is_for_tensorflow_1(sources: List[Path], requirements: List[str]) -> bool:
-    pinned = any(map(_TENSORFLOW_1.match, requirements))
-    return pinned or any(TENSORFLOW_1_CODE.search(p.read_bytes()) for p in sources if p.is_file())
+    if any(map(_TENSORFLOW_2.match, requirements)):
+        return False
+    return any(map(_TENSORFLOW_1.match, requirements)) or needs_tensorflow_1(sources)
 
 
 def _workflow(project: Path, framework: str, source: Optional[str]) -> str:

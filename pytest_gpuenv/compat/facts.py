@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
-from ..findings.causes import parse_toml
+from ..findings.toml import parse_toml
 
 _DATA = Path(__file__).with_name("data")
 

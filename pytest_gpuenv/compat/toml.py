@@ -3,7 +3,7 @@
 import re
 from typing import Any, Dict
 
-from ..findings.causes import parse_toml
+from ..findings.toml import parse_toml
 
 _LARGEST = 1024**2
 # The parser's time and memory grow with the square of the number of a key's parts.

@@ -22,10 +22,6 @@ from .writers import refused_value
 _LONGEST_MESSAGE = 300
 _LONGEST_LINE = 2000
 _NO_HOST_MEMORY = re.compile(r"DefaultCPUAllocator: (can't allocate|not enough) memory")
-_FOR_PICKLE = (
-    "pickle takes no lambda, local class, open file or lock. Leave it out of what is saved or sent "
-    "to a worker, or define it at the top of a module."
-)
 
 
 def exception_finding(error: BaseException, message: Optional[str] = None) -> Finding:
@@ -69,6 +65,8 @@ def _recognise(error: BaseException) -> Optional[Finding]:
         if limit:
             return limit_finding(limit.group(1))
         cause = cause_of(f"{type(link).__name__}: {line}")
+        if cause == "not-picklable" and link not in (error, error.__cause__):
+            continue  # Code often tries pickle first, and handles its refusal.
         if cause == "not-serializable":
             return _not_serializable(link, shortened(line, _LONGEST_MESSAGE))
         if cause:
@@ -79,8 +77,6 @@ def _recognise(error: BaseException) -> Optional[Finding]:
 
 
 def _not_serializable(error: BaseException, said: str) -> Finding:
-    if re.search("pickle|local object", said):
-        return Finding("not-serializable", said, fix=_FOR_PICKLE)
     with contextlib.suppress(Exception):  # The search meets the user's own objects.
         refused = refused_value(error)
         if refused:

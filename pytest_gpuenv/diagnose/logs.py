@@ -61,7 +61,7 @@ class _Search:
         wordings = [wording for sign in signs() for wording in (*sign.says, *sign.unless)]
         self._hits: Dict[Wording, List[Hit]] = {each: [] for each in wordings + revealed.WORDINGS}
         self._sought = [wording for wording in self._hits if not wording.at_end]
-        self._words = {each: max(_words(each._anchor), key=len, default="") for each in self._hits}
+        self._words = {each: max(_words(each.anchor), key=len, default="") for each in self._hits}
         self._text, self._pieces = "", 0
         self.last_exception: Optional[str] = None
 

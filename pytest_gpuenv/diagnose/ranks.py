@@ -25,12 +25,12 @@ def absentees(ranks: Sequence[Process]) -> List[Process]:
     if absent:
         return absent
     # Each waits in a collective. Whoever skipped one has got further through the program.
-    if not all(user_location(_stack(rank)) for rank in ranks):  # A dump was cut off.
-        ahead = [rank for rank in ranks if in_backward(_stack(rank))]
-        return ahead if len(ahead) < len(ranks) else []
     counted_to_the_end = not any(map(_died_of_a_signal, ranks))
     trained = any(rank.steps for rank in ranks)
-    distances = [(rank.steps * counted_to_the_end, *_place(rank, trained)) for rank in ranks]
+    places = [_place(rank, trained) for rank in ranks]
+    if not all(lines for _, _, lines in places):  # as when a rank's end cut its dump off
+        places = [(0, backward, []) for _, backward, _ in places]
+    distances = [(rank.steps * counted_to_the_end, *place) for rank, place in zip(ranks, places)]
     further = [rank for rank, distance in zip(ranks, distances) if distance > min(distances)]
     return (_behind(ranks) if counted_to_the_end else []) or further
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
-from ..findings import causes
+from ..findings import toml
 from .wording import Wording, squeeze
 
 RANKS = ("root", "fault", "effect", "symptom", "hint")
@@ -34,7 +34,7 @@ class Sign(NamedTuple):
 
 @functools.lru_cache(maxsize=None)
 def signs() -> List[Sign]:
-    data = causes.parse_toml(Path(causes.__file__).with_name("signs.toml").read_text("utf-8"))
+    data = toml.parse_toml(Path(toml.__file__).with_name("signs.toml").read_text("utf-8"))
     return [_sign(entry) for entry in data["sign"] + data["harmless"]]
 
 

@@ -54,12 +54,12 @@ class Wording:
         self.ends_a_name = template.endswith("{end}")
         self._parts = _PARTS.split(template)
         # Looking for this first is many times faster than any regular expression.
-        self._anchor = max(map(squeeze, self._parts[::2]), key=len)
+        self.anchor = max(map(squeeze, self._parts[::2]), key=len)
         self._pattern: Optional[Pattern[str]] = None
 
     def find(self, squeezed: str) -> Iterator[Tuple[int, int, Dict[str, str]]]:
         """The start, end and values of each place where it stands."""
-        if self._anchor in squeezed:
+        if self.anchor in squeezed:
             self._pattern = self._pattern or re.compile(self._expression())
             for match in self._pattern.finditer(squeezed):
                 values = {name: text.rstrip(".") for name, text in match.groupdict().items()}

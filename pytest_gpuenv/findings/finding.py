@@ -7,6 +7,7 @@ from .causes import catalogue
 
 ERROR, WARNING, NOTE = "error", "warning", "note"
 NOT_OBSERVED, UNKNOWN, SIMULATOR_LIMIT = "not-observed", "unknown", "simulator-limit"
+_LONGEST_WORD = 40
 
 
 class Location(NamedTuple):
@@ -89,5 +90,6 @@ def counted(number: int, noun: str) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    """Between two words, if there are several."""
-    return text if len(text) <= most else text[:most].rsplit(" ", 1)[0] + " ..."
+    """Between two words, unless that would lose a long one, such as a path."""
+    space = text.rfind(" ", most - _LONGEST_WORD, most)
+    return text if len(text) <= most else f"{text[: space if space > 0 else most]} ..."

@@ -15,7 +15,11 @@ _IMPORTS = re.compile(
     r"""|importorskip\(\s*["'](\w+)""",
     re.MULTILINE,
 )
-TENSORFLOW_1_CODE = re.compile(rb"\btf\.(Session|placeholder)\(|\b(tf|tensorflow)\.contrib\b")
+_TENSORFLOW_1_CODE = re.compile(
+    rb"^[^#\n]{0,200}\btf\.(Session|placeholder|contrib[\w.]+)\("
+    rb"|^[ \t]*(import|from) tensorflow(\.| import )contrib\b",
+    re.MULTILINE,
+)
 _TOOLING = (".git", ".hg", ".nox", ".tox", "__pycache__", "node_modules", "gpuenv-results")
 
 
@@ -43,7 +47,7 @@ def frameworks_in(sources: Iterable[Path], requirements: Iterable[str]) -> List[
 def needs_tensorflow_1(sources: Iterable[Path]) -> bool:
     """Whether a file uses what TensorFlow 2 has only in `compat.v1`, and makes no use of that."""
     texts = (path.read_bytes() for path in sources if path.is_file())
-    return any(TENSORFLOW_1_CODE.search(text) and b"compat" not in text for text in texts)
+    return any(_TENSORFLOW_1_CODE.search(text) and b"compat" not in text for text in texts)
 
 
 def is_tooling(folder: Path) -> bool:

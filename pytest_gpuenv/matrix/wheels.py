@@ -9,7 +9,7 @@ from typing import Any
 
 import uv
 
-from ..findings.causes import parse_toml
+from ..findings.toml import parse_toml
 
 #: The oldest C library that a lock runs on.
 GLIBC = "2.28"

@@ -15,7 +15,7 @@ SIMULATION = "simulation"
 # Why steps can leave the weights as they were.
 NO_GRADIENTS = "in the last step, no weight had a gradient"
 NO_RATE = "in the last step, the learning rate was 0"
-DISCARDED = "each step made new weights, and the next began from the old ones again"
+DISCARDED = "each step made new weights, and none went on from another's"
 
 
 class Recording:

@@ -14,7 +14,6 @@ _FOR_IDLE_STEPS = {
     NO_GRADIENTS: "Call backward() after zero_grad() and before step(). Check that the optimizer "
     "holds this model's weights, and that they are neither frozen nor detached.",
     NO_RATE: "Raise the learning rate, and check its scheduler.",
-    DISCARDED: "Keep what the update returns, as in state = train_step(state, batch).",
 }
 
 
@@ -29,8 +28,9 @@ def judge_training(recording: Recording, min_steps: int, loss_falls: bool) -> Li
         return [_too_few_steps(recording, min_steps)]
     if not recording.steps:
         return []
-    weights = recording.weights
-    if weights.devices and (not weights.changed or recording.why_idle == DISCARDED):
+    if recording.why_idle == DISCARDED:
+        return [_discarded(recording)]
+    if recording.weights.devices and not recording.weights.changed:
         return [_unchanged(recording)]
     return [*_loss_course(recording, loss_falls), *_unseen_weights(recording)]
 
@@ -77,6 +77,15 @@ def _unchanged(recording: Recording) -> Finding:
         evidence.append(recording.why_idle)
     fix = _FOR_IDLE_STEPS.get(recording.why_idle or "", "")
     return Finding("weights-unchanged", message, evidence, recording.step_location, fix)
+
+
+def _discarded(recording: Recording) -> Finding:
+    message = f"All {recording.steps} optimizer steps began from the same weights."
+    fix = (
+        "Keep what the update returns, as in state = train_step(state, batch). "
+        "If these steps are one round that is averaged afterwards, train for two rounds."
+    )
+    return Finding("weights-unchanged", message, [DISCARDED], recording.step_location, fix)
 
 
 def _loss_course(recording: Recording, must_fall: bool) -> Iterator[Finding]:

@@ -33,7 +33,7 @@ def test_the_combination_that_a_user_found_by_trial_and_error(check):
     assert report["combinations"][0]["evidence"] == ["documented", "reported", "inspected"]
     assert "known good" in report["text"]
     assert "pip install tensorflow-gpu==1.6.0" in report["text"]
-    assert "not given, so recommended: driver, Python\n" in report["text"]
+    assert "not given, so assumed: driver, Python\n" in report["text"]
 
 
 def test_a_failure_has_a_broken_row_and_warns_of_porting(check):

@@ -27,6 +27,23 @@ def test_the_workflow_installs_what_the_project_asks_for(project):
     assert "pip install -r requirements.txt" in workflow
 
 
+@pytest.mark.parametrize(
+    ("code", "requirements", "is_old"),
+    [
+        ("x = tf.contrib.layers.flatten(x)", "", True),
+        ("from tensorflow.contrib import rnn", "tensorflow", True),
+        ("# ported from tf.contrib.layers.flatten(x)", "", False),
+        ("tf = tf.compat.v1; tf.Session()", "", False),
+        ("tf.Session()", "tensorflow[and-cuda]==2.15.0", False),
+    ],
+)
+def test_which_generation_of_tensorflow(project, code, requirements, is_old):
+    project.write(f"import tensorflow as tf\n{code}", "train.py")
+    project.write(requirements, "requirements.txt")
+    main(["init", str(project.folder)])
+    assert ("tf.Session" in (project.folder / TEST).read_text()) == is_old
+
+
 def test_it_overwrites_nothing(project, capsys):
     paths = [project.write("mine", name) for name in (TEST, WORKFLOW)]
     assert main(["init", str(project.folder), "--framework=torch"]) == 0

@@ -53,9 +53,12 @@ def test_an_exception_that_cannot_be_printed():
 def test_what_pickle_refuses(make):
     with pytest.raises((pickle.PicklingError, AttributeError, TypeError)) as raised:
         pickle.dumps({"schedule": make()})
-    finding = exception_finding(raised.value)
-    assert (finding.cause, "top of a module" in finding.advice) == ("not-serializable", True)
+    assert exception_finding(raised.value).cause == "not-picklable"
+    later = FileNotFoundError("fallback.json")
+    later.__context__ = raised.value
+    assert exception_finding(later).cause == "exception"
 
 
 def test_a_long_message_ends_between_words():
     assert exception_finding(ValueError("device " * 100)).message.endswith(" device device ...")
+    assert exception_finding(KeyError("k" * 400)).message.endswith("kkk ...")

@@ -49,3 +49,9 @@ def test_a_stack_that_was_cut_off_does_not_turn_the_blame_round(tmp_path):
     stacks = [Frame(str(tmp_path / "train.py"), AFTER_STEP, "main"), call], [backward]
     ranks = [Process(n, 0, [Thread("main thread", each)], 0, n) for n, each in enumerate(stacks)]
     assert [each.rank for each in absentees(ranks)] == [1]
+
+
+def test_steps_decide_where_no_line_is_the_users():
+    stack = [Frame("/site-packages/torch/distributed/distributed_c10d.py", 1, "all_reduce")]
+    ranks = [Process(n, 0, [Thread("main thread", stack)], 3 + n, n) for n in range(2)]
+    assert [each.rank for each in absentees(ranks)] == [1]

@@ -115,6 +115,15 @@ def test_auto(project, stand_in_gpus, source, cards, device):
     assert project.smoke("--gpu-device=auto").report["device"] == device
 
 
+@pytest.mark.parametrize(("first", "second", "device"), [(9, 1, "simulated"), (1, 9, "cpu")])
+def test_auto_goes_by_the_release_that_would_be_imported(project, first, second, device):
+    for major in second, first:
+        metadata = project.write("", f"../site{major}/torch-{major}.0.dist-info/RECORD")
+        project.env["PYTHONPATH"] = f"{metadata.parents[1]}:{project.env['PYTHONPATH']}"
+    project.write("def never():\n    import torch", "train.py")
+    assert project.gpuenv("--device=auto", "train.py").report["device"] == device
+
+
 def test_the_cards_meet_or_miss_a_tests_needs(project):
     project.write("import pytest\n@pytest.mark.gpu(count=2)\ndef test_it(): pass")
     assert project.smoke("--gpu-device=simulated", "--gpu-cards=2").outcomes == {

@@ -31,14 +31,21 @@ def compare_weights(before: List[Any], after: List[Any]) -> Any:
         changed = [jnp.any(old != new) for old, new in pairs]
         broken = [jnp.any(jnp.isnan(new)) for _, new in pairs]
         flags = [functools.reduce(jnp.logical_or, each, False) for each in (changed, broken)]
-        checksum = sum((_sum_of_bits(old) for old, _ in pairs), jnp.uint32(0)) % _EXACT_PRIME
+        checksum = _checksum([old for old, _ in pairs])
         return jnp.stack([jnp.float32(each) for each in (*flags, checksum)])
 
 
-def _sum_of_bits(weight: Any) -> Any:
-    """Unlike a sum of the values, it loses no small change."""
-    bits = jax.lax.bitcast_convert_type(jnp.real(weight).astype("float32"), "uint32")
-    return bits.sum(dtype="uint32")
+def _checksum(weights: List[Any]) -> Any:
+    """Of their bits, to lose no small change, and by position, so that opposite ones add up."""
+    total, seen = jnp.uint32(0), 0
+    for weight in weights:
+        for part in (weight.real, weight.imag) if jnp.iscomplexobj(weight) else [weight]:
+            wide = part if part.dtype.itemsize >= 4 else part.astype("float32")
+            bits = jax.lax.bitcast_convert_type(wide, "uint32")
+            places = jnp.arange(bits.size, dtype="uint32").reshape(bits.shape) + seen % 2**30
+            total += (bits * (2 * places + 1)).sum(dtype="uint32")
+            seen += bits.size
+    return total % _EXACT_PRIME
 
 
 def _sample(weight: Any) -> Any:

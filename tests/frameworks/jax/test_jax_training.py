@@ -138,6 +138,21 @@ def test_warm_ups_from_the_same_weights_are_no_fault(watching, rate):
     assert "weights-unchanged" not in training_causes(recording)
 
 
+@pytest.mark.parametrize(
+    ("start", "update"),
+    [
+        (np.float32([0.75, 0.75]), np.float32([1 / 64, -1 / 64])),
+        ([np.float32(0.75), np.float32(0.75)], [np.float32(1 / 64), np.float32(-1 / 64)]),
+        (np.complex64([1]), np.complex64([1j])),
+        (jnp.ones(2, "bfloat16"), jnp.ones(2, "bfloat16")),
+    ],
+    ids=["opposite", "opposite leaves", "imaginary", "bfloat16"],
+)
+def test_no_kind_of_change_looks_thrown_away(watching, start, update):
+    recording = record(watching, functools.reduce, optax.apply_updates, [update] * 4, start)
+    assert (recording.steps, training_causes(recording)) == (4, [])
+
+
 def test_a_step_that_was_compiled_in_an_earlier_test_counts_again(watching):
     step = jax.jit(make_step())
     assert [record(watching, loop, step).steps for _ in range(2)] == [5, 5]
