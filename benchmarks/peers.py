@@ -3,16 +3,18 @@
 import os
 import sys
 import tempfile
-import uuid
+import time
 from pathlib import Path
 
 import psutil
 from timing import PYTEST
 
+from pytest_gpuenv.supervise.tree import is_alive
+
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.faults import FAULTS, suite_with
 
-LIMIT, PATIENCE = 10, 40
+LIMIT, PATIENCE = 15, 45  # The limit must outlast a framework's import.
 TOOLS = {
     "pytest-timeout, signal": f"-p pytest_timeout --timeout={LIMIT} --timeout-method=signal",
     "pytest-timeout, thread": f"-p pytest_timeout --timeout={LIMIT} --timeout-method=thread",
@@ -21,20 +23,26 @@ TOOLS = {
 }
 
 
+def follow(run):
+    """Every process that was seen in the run, once it has ended or patience has."""
+    seen, deadline = {run}, time.monotonic() + PATIENCE
+    while run.poll() is None and time.monotonic() < deadline:
+        seen.update(run.children(recursive=True))
+        time.sleep(0.2)
+    return seen
+
+
 def outcome(folder, options):
-    mark = uuid.uuid4().hex
-    env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "STARTED_BY_BENCHMARK": mark}
+    env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     with tempfile.TemporaryFile() as output:
         streams = {"stdout": output, "stderr": output}
         run = psutil.Popen([*PYTEST, *options.split()], cwd=folder, env=env, **streams)
-        hung = psutil.wait_procs([run], PATIENCE)[1]
-        everything = psutil.process_iter(["environ"])
-        left = [p for p in everything if mark in (p.info["environ"] or {}).values()]
+        left = [process for process in follow(run) if is_alive(process.pid)]
         for process in left:
             process.kill()
-        output.seek(0)
-        if hung:
+        if run in left:
             return "hangs"
+        output.seek(0)
         result = "goes on" if b"1 failed, 2 passed" in output.read() else "ends the suite"
         return result + (f", {len(left)} left" if left else "")
 
