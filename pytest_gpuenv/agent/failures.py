@@ -13,6 +13,8 @@ from ..diagnose.exceptions import exception_finding, origin, summarise
 from ..diagnose.signs import echoes_a_child
 from ..diagnose.snapshot import Failure
 from ..findings.frames import caller_location, stack_of
+from ..frameworks.calls import JOINS_A_GROUP
+from ..supervise.heartbeat import sigterm_deferred
 from ..watch.recorder import Recorder
 
 _MOST_THREADS = 4
@@ -31,6 +33,7 @@ class Failures:
     def attach(self) -> None:
         self._recorder.wrap(sys, "exit", self._exit)
         self._recorder.wrap_if_there("multiprocessing.process:BaseProcess._bootstrap", self._child)
+        self._recorder.wrap_if_there(JOINS_A_GROUP, self._join_group)
 
     def clear(self) -> None:
         self._main = None
@@ -55,7 +58,7 @@ class Failures:
         if passed_on and self._main and not self.in_worker:
             return
         if status and isinstance(handled, Exception) and not self.in_worker:
-            self._main = self._failure(handled)
+            self._end_with(handled)
         elif status or (at_once and self.in_worker):
             stack = without_parents_frames(stack_of(sys._getframe()))
             finding = crash_finding(status if isinstance(status, int) else 1, stack)
@@ -66,6 +69,30 @@ class Failures:
         error = getattr(sys, "last_value", None)
         if error is not self._uncaught and error is not None and not self.in_worker:
             self._uncaught, self._main = error, self._failure(error)
+
+    def _end_with(self, error: BaseException) -> None:
+        """A rank tells of it at once, since finding the cause may take longer than it has left."""
+        recording = self._recorder.recording
+        is_rank = recording is not None and recording.rank is not None
+        if is_rank and threading.current_thread() is threading.main_thread():
+            with sigterm_deferred():
+                self._main = self._failure(error)
+                self._recorder.publish()
+        else:
+            self._main = self._failure(error)
+
+    def _join_group(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        self._recorder.wrap(sys, "excepthook", self._excepthook)
+        return original(*args, **kwargs)
+
+    def _excepthook(self, original: Callable[..., None], *details: Any) -> None:
+        error = details[1]
+        is_uncaught = error is getattr(sys, "last_value", None)  # or only printed, and it goes on
+        if is_uncaught and not self.in_worker:
+            self._uncaught = error
+            self._end_with(error)
+        original(*details)
 
     def _failure(self, error: BaseException) -> Failure:
         finding = exception_finding(error)
@@ -92,7 +119,7 @@ class Failures:
             try:
                 run()
             except Exception as error:
-                self._main = self._failure(error)
+                self._end_with(error)
                 raise
 
         with contextlib.suppress(AttributeError):

@@ -92,6 +92,8 @@ def _describe(rank: Process) -> str:
     done = counted(rank.steps, "step")
     if rank.clues.collectives is not None:
         done += f" and {counted(rank.clues.collectives, 'collective')}"
+    if _died_of_a_signal(rank):
+        done = f"at least {done}"
     where = describe_own(_stack(rank))
     if rank.failure:
         return f"{rank.name} failed after {done}: {rank.failure.finding.message}\n{where}"

@@ -51,6 +51,7 @@ _SAVES = (
 #: It replaces the handlers that tell where a crash happened.
 LOADER_WORKERS_SIGNALS = "torch.utils.data._utils.signal_handling:_set_worker_signal_handlers"
 _DISTRIBUTED = "torch.distributed.distributed_c10d"
+JOINS_A_GROUP = f"{_DISTRIBUTED}:init_process_group"
 _Call = Callable[..., Any]
 
 
@@ -89,13 +90,8 @@ def watch_for_clues(recorder: Recorder) -> None:
         recorder.clues.pop("looped_input", None)
         return result
 
-    def die(original: _Call, *args: Any) -> None:
-        recorder.publish()  # A launcher kills the other ranks as soon as one has failed.
-        original(*args)
-
     def join_group(original: _Call, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        recorder.wrap(sys, "excepthook", die)
         _note_rank(recorder, lambda: kwargs.get("rank", os.environ.get("RANK")))
         result = original(*args, **kwargs)
         _note_rank(recorder, sys.modules[_DISTRIBUTED].get_rank)
@@ -103,7 +99,7 @@ def watch_for_clues(recorder: Recorder) -> None:
 
     for model in _KERAS_MODELS:
         recorder.wrap_if_there(f"{model}.fit", fit)
-    recorder.wrap_if_there(f"{_DISTRIBUTED}:init_process_group", join_group)
+    recorder.wrap_if_there(JOINS_A_GROUP, join_group)
     recorder.clues["collectives"] = lambda: _collectives(recorder)
 
 

@@ -10,10 +10,10 @@ import signal
 import sys
 import threading
 from json import dumps  # bound early, like the others, because tests mock them
-from os import getpid, getppid, replace
+from os import getpid, getppid, kill, replace
 from pathlib import Path
 from time import sleep
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, Iterator, List, Optional
 
 from ..findings.frames import stack_of
 from . import stacks
@@ -23,6 +23,21 @@ STATUS, STACKS = ".status", ".stacks"
 _DEEPEST = 200
 _OWN_FAULTS = {signal.SIGSEGV, signal.SIGFPE, signal.SIGILL}
 _open = open
+
+
+@contextlib.contextmanager
+def sigterm_deferred() -> Iterator[None]:
+    """For the main thread. A launcher ends the other ranks as soon as one has failed."""
+    received = []
+    before = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
+    try:
+        yield
+    finally:
+        if stacks.DUMP_SIGNAL:
+            faulthandler.unregister(signal.SIGTERM)  # so that the next beat registers it anew
+        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
+        if received:
+            kill(getpid(), signal.SIGTERM)
 
 
 class Heartbeat:

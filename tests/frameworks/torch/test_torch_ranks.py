@@ -5,8 +5,14 @@ import socket
 import pytest
 
 JOB = """
-    import datetime, os, time, torch
+    import datetime, os, signal, sys, time, torch
     import torch.distributed as dist
+
+    class EndedWhileReported(Exception):
+        def __str__(self):
+            if "pytest_gpuenv" in sys._getframe(1).f_code.co_filename:
+                os.kill(os.getpid(), signal.SIGTERM)
+            return "no label"
 
     def main(rank):
         dist.init_process_group(
@@ -85,7 +91,8 @@ def test_a_rank_that_leaves_is_named(project):
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "spawn"])
-def test_a_ranks_exception_is_the_cause_and_not_its_echoes(project, launcher):
-    run = run_job(project, launcher, "raise KeyError('label')")
+@pytest.mark.parametrize("error", ["KeyError('label')", "EndedWhileReported()"])
+def test_a_ranks_exception_is_the_cause_and_not_its_echoes(project, launcher, error):
+    run = run_job(project, launcher, f"raise {error}")
     assert (run.causes, run.finding()["evidence"]) == (["exception"], ["in rank 1"])
     assert run.verdict[1].endswith("# fault")
