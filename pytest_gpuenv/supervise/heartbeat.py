@@ -9,17 +9,17 @@ import faulthandler
 import signal
 import sys
 import threading
-from json import dumps  # bound early, like the others, because tests mock them
-from os import getpid, getppid, kill, replace
+from os import getpid, getppid, kill  # bound early, like the others, because tests mock them
 from pathlib import Path
 from time import sleep
 from typing import Any, Callable, Dict, Iterator, List, Optional
 
 from ..findings.frames import stack_of
 from . import stacks
+from .status_file import StatusFile
 
 BEAT_SECONDS = 0.25
-STATUS, STACKS = ".status", ".stacks"
+STACKS = ".stacks"
 _DEEPEST = 200
 _OWN_FAULTS = {signal.SIGSEGV, signal.SIGFPE, signal.SIGILL}
 _open = open
@@ -46,9 +46,10 @@ class Heartbeat:
     def __init__(self, folder: Path, status: Callable[[], Dict[str, Any]]) -> None:
         self.pid = getpid()
         self._parent = getppid()
-        self._stem = str(folder / str(self.pid))
+        stem = str(folder / str(self.pid))
         self._status = status
-        self._stacks = _open(self._stem + STACKS, "ab", buffering=0)
+        self._stacks = _open(stem + STACKS, "ab", buffering=0)
+        self._file = StatusFile(stem)
         self._lock = threading.RLock()
         self._beats = 0
         self._progress: Optional[int] = None
@@ -76,18 +77,9 @@ class Heartbeat:
             if status["rank"] is not None and stacks.DUMP_SIGNAL:  # Its launcher may end it.
                 faulthandler.register(signal.SIGTERM, self._stacks, all_threads=False, chain=True)
             threads = self._threads(status["trainer"]) if idle and not status["ended"] else []
-            text = dumps(dict(status, parent=self._parent, beats=self._beats, threads=threads))
-            self._publish(text.encode("ascii"))
-
-    def _publish(self, status: bytes) -> None:
-        try:
-            with _open(self._stem, "wb") as file:
-                file.write(status)
-            replace(self._stem, self._stem + STATUS)
-        except OSError:  # On a full disk the old file's blocks are still ours.
-            with _open(self._stem + STATUS, "r+b") as file:
-                file.write(status)
-                file.truncate()
+            self._file.publish(
+                dict(status, parent=self._parent, beats=self._beats, threads=threads)
+            )
 
     def _keep_beating(self) -> None:
         if hasattr(signal, "pthread_sigmask"):  # One that landed here would not wake the script.

@@ -13,7 +13,8 @@ from ..diagnose.endings import death_finding
 from ..diagnose.snapshot import Clues, Failure, Process, Thread
 from ..findings.frames import Frame, Stack
 from . import stacks
-from .heartbeat import STACKS, STATUS
+from .heartbeat import STACKS
+from .status_file import SPARE, STATUS
 from .tree import is_alive
 
 _FROZEN_SECONDS = 1.0
@@ -30,6 +31,7 @@ class Member:
         self.death: Optional[Failure] = None  # one that it could not report itself
         self._status_file = folder / f"{pid}{STATUS}"
         self._stacks_file = folder / f"{pid}{STACKS}"
+        self._spare_file = folder / f"{pid}{SPARE}"
         self._heard_at = time.monotonic()
         self._progress: Optional[int] = None
 
@@ -52,6 +54,7 @@ class Member:
             self._heard_at = time.monotonic()
         if not self.alive:
             self._note_crash()
+            _remove(self._spare_file)
 
     def has_advanced(self) -> bool:
         """Since the last call."""
@@ -85,9 +88,8 @@ class Member:
         return []
 
     def remove_files(self) -> None:
-        for file in self._status_file, self._stacks_file:
-            with contextlib.suppress(OSError):
-                file.unlink()
+        _remove(self._status_file)
+        _remove(self._stacks_file)
 
     def _dumps(self, start: int = 0) -> str:
         with contextlib.suppress(OSError):
@@ -139,6 +141,11 @@ class Members:
     def _forget(self, member: Member) -> None:
         member.remove_files()
         del self._by_pid[member.pid]
+
+
+def _remove(file: Path) -> None:
+    with contextlib.suppress(OSError):
+        file.unlink()
 
 
 def _catches(pid: int, number: int) -> bool:

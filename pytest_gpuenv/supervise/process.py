@@ -16,8 +16,7 @@ from typing import Any, Callable, Dict, List, Optional
 
 from ..stack.probe import module_command
 from .channel import Message, Sender, inheriting, messages, token_for
-
-_ROOM_BYTES = 64 * 1024
+from .status_file import ROOM_BYTES
 
 
 class Process:
@@ -76,7 +75,7 @@ class Process:
         """Whether the processes can still write their status into the folder."""
         try:
             with tempfile.TemporaryFile(dir=str(self.folder)) as file:
-                file.write(os.urandom(_ROOM_BYTES))
+                file.write(os.urandom(ROOM_BYTES))
         except OSError:
             return False
         return True

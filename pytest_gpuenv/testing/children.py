@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import List
 
-from ..supervise.heartbeat import STATUS
 from ..supervise.members import Member
+from ..supervise.status_file import STATUS
 from ..watch.recording import Recording
 from ..watch.transport import unpack
 

@@ -60,12 +60,33 @@ def test_tests_are_still_watched(toy_project, disk):
     assert run.verdict == ("deadlock", "def test_stuck(): threading.Event().wait()")
 
 
+@pytest.mark.parametrize("threads", [0, 20], ids=["in the room set aside", "beyond it"])
+def test_a_stall_with_long_stacks_is_still_stopped(toy_project, disk, threads):
+    source = f"""
+        import threading, training
+
+        def wait_far_down_in_a_function_with_a_long_name(depth=150):
+            if depth:
+                wait_far_down_in_a_function_with_a_long_name(depth - 1)
+            threading.Event().wait()
+
+        training.train()
+        for _ in range({threads}):
+            threading.Thread(target=wait_far_down_in_a_function_with_a_long_name).start()
+        wait_far_down_in_a_function_with_a_long_name()
+    """
+    run = toy_project.script(source, "--stall=2")
+    assert (run.status, run.verdict) == (1, ("deadlock", "threading.Event().wait()"))
+    assert run.report["steps"] == 50
+
+
 def test_a_script_that_cannot_report_is_inconclusive_and_not_stopped(toy_project, disk):
     source = """
         import glob, os, training
         training.fill_the_disk()
-        for status in glob.glob(os.environ["TMPDIR"] + "/*/*.status"):
-            os.rename(status, status + ".lost")  # as for a process that starts only now
+        for kind in "spare", "status":  # as for a process that starts only now
+            for file in glob.glob(os.environ["TMPDIR"] + "/*/*." + kind):
+                os.rename(file, file + ".lost")
         training.train()
         print("the end")
     """
