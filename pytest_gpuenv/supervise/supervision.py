@@ -20,6 +20,7 @@ from .tree import Tree
 
 _POLL_SECONDS = 0.1
 _EXPLAIN_AFTER_SECONDS = 60
+_FIRST_REPORT_SECONDS = 5
 # Memory that is running out leaves no time for a longer look.
 _GLANCE_SECONDS = 0.05
 
@@ -49,6 +50,7 @@ class Supervision:
         self._progress = Progress(self._tree, self.members)
         self._memory = MemoryGuard(self._tree, limits.ram)
         self._deaths = Deaths(self._tree.pid, self.members)
+        self._first_report_due = time.monotonic() + _FIRST_REPORT_SECONDS
         self.begin(limits)
 
     @property
@@ -111,6 +113,7 @@ class Supervision:
     def _check_limits(self) -> None:
         self._progress.look()
         self._deaths.look()
+        self._expect_first_report()
         too_big = self._memory.check()
         if too_big:
             snapshot = take_snapshot(self._tree.pid, self.members, _GLANCE_SECONDS)
@@ -131,6 +134,13 @@ class Supervision:
             self._explained = True
             self._look_closely(last=False)
 
+    def _expect_first_report(self) -> None:
+        """Until it comes no silence is counted, so no close look would find a full disk."""
+        if time.monotonic() >= self._first_report_due:
+            self._first_report_due = math.inf
+            if not self.members.get(self._tree.pid):
+                self._excuse_if_unheard()
+
     def _waits_for_a_person(self) -> bool:
         stacks = [member.as_process().stack for member in self.members if member.alive]
         typing = os.isatty(0) and any(map(activity.reads_the_keyboard, stacks))
@@ -140,10 +150,7 @@ class Supervision:
         """Say why nothing happens; at the `last` look, stop the run."""
         seconds = self._limits.stall if last else round(self.silence)
         snapshot = self._snapshot()
-        unheard = self.unheard()
-        if unheard:
-            self._tell_once(unheard.cause, f"no stall will stop this run:\n{render([unheard])}")
-            self._progress.advance()
+        self._excuse_if_unheard()
         work = long_work(snapshot)
         main = self.members.get(self._tree.pid)
         if work:
@@ -157,6 +164,12 @@ class Supervision:
             raise FaultError(finding)
         text = f"still waiting, and stopping after {self._limits.stall:g} s. The likely cause:"
         self._tell_once((finding.cause, finding.location), f"{text}\n{render([finding])}")
+
+    def _excuse_if_unheard(self) -> None:
+        unheard = self.unheard()
+        if unheard:
+            self._tell_once(unheard.cause, f"no stall will stop this run:\n{render([unheard])}")
+            self._progress.advance()
 
     def _tell_once(self, subject: object, text: str) -> None:
         if subject not in self._told:

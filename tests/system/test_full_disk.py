@@ -1,6 +1,7 @@
 """A full disk must neither stop a healthy run nor let one pass unseen."""
 
 import contextlib
+import os
 import subprocess
 
 import pytest
@@ -94,6 +95,26 @@ def test_a_script_that_cannot_report_is_inconclusive_and_not_stopped(toy_project
     assert (run.status, run.finding()["cause"]) == (3, "not-observed")
     assert "is full" in run.finding()["message"]
     assert "the end" in run.output
+
+
+def test_a_worker_that_starts_on_a_full_disk_is_announced(toy_project, disk):
+    source = """
+        import sys, training
+        if any("gpuenv-" in argument for argument in sys.argv):  # not yet in pytest's own process
+            training.fill_the_disk()
+    """
+    toy_project.write(source, "early/sitecustomize.py")
+    paths = toy_project.folder / "early", toy_project.folder, toy_project.env["PYTHONPATH"]
+    toy_project.env["PYTHONPATH"] = os.pathsep.join(map(str, paths))
+    toy_project.write("""
+        import pytest, threading
+
+        @pytest.mark.smoke_train
+        def test_stuck(): threading.Event().wait()
+    """)
+    run = toy_project.smoke("--gpu-stall=2", "--gpu-timeout=10")
+    assert run.outcomes == {"test_stuck": "failed"}
+    assert "is full, so the run cannot be watched" in run.output
 
 
 def test_a_report_that_cannot_be_written_leaves_the_old_one(toy_project, disk):
