@@ -16,11 +16,12 @@ from typing import Any, Callable, Dict, Iterator, List, Optional
 
 from ..findings.frames import stack_of
 from . import stacks
-from .status_file import StatusFile
+from .status_file import StatusFile, set_aside
 
 BEAT_SECONDS = 0.25
 STACKS = ".stacks"
 _DEEPEST = 200
+_DUMP_BYTES = 32 * 1024
 _OWN_FAULTS = {signal.SIGSEGV, signal.SIGFPE, signal.SIGILL}
 _open = open
 
@@ -48,8 +49,9 @@ class Heartbeat:
         self._parent = getppid()
         stem = str(folder / str(self.pid))
         self._status = status
-        self._stacks = _open(stem + STACKS, "ab", buffering=0)
         self._file = StatusFile(stem)
+        self._stacks = _open(stem + STACKS, "wb", buffering=0)
+        set_aside(self._stacks, _DUMP_BYTES)
         self._lock = threading.RLock()
         self._beats = 0
         self._progress: Optional[int] = None

@@ -6,7 +6,7 @@ import os
 import re
 import time
 from pathlib import Path
-from typing import Any, Dict, Iterator, Optional
+from typing import Any, Dict, Iterator, List, Optional
 
 from ..diagnose.activity import without_parents_frames
 from ..diagnose.endings import death_finding
@@ -14,7 +14,7 @@ from ..diagnose.snapshot import Clues, Failure, Process, Thread
 from ..findings.frames import Frame, Stack
 from . import stacks
 from .heartbeat import STACKS
-from .status_file import SPARE, STATUS
+from .status_file import BLANK, SPARE, STATUS
 from .tree import is_alive
 
 _FROZEN_SECONDS = 1.0
@@ -76,24 +76,24 @@ class Member:
         if not stacks.DUMP_SIGNAL or not _catches(self.pid, stacks.DUMP_SIGNAL):
             return []
         with contextlib.suppress(OSError):
-            start = size = self._stacks_file.stat().st_size
+            start = size = len(self._dumps())
             os.kill(self.pid, stacks.DUMP_SIGNAL)
             deadline = time.monotonic() + _DUMP_SECONDS
             while time.monotonic() < deadline:  # until the dump has begun and stopped growing
                 time.sleep(0.03)
-                before, size = size, self._stacks_file.stat().st_size
+                before, size = size, len(self._dumps())
                 if size == before > start:
                     break
-            return without_parents_frames(stacks.parse_dump(self._dumps(start)))
+            return without_parents_frames(stacks.parse_dump(self._dumps()[start:]))
         return []
 
     def remove_files(self) -> None:
         _remove(self._status_file)
         _remove(self._stacks_file)
 
-    def _dumps(self, start: int = 0) -> str:
+    def _dumps(self) -> str:
         with contextlib.suppress(OSError):
-            return self._stacks_file.read_bytes()[start:].decode(errors="replace")
+            return self._stacks_file.read_bytes().rstrip(BLANK).decode(errors="replace")
         return ""
 
     def _note_crash(self) -> None:
@@ -119,6 +119,11 @@ class Members:
 
     def get(self, pid: Optional[int]) -> Optional[Member]:
         return next((member for member in self if member.pid == pid), None)
+
+    def mute(self) -> List[int]:
+        """The processes that have started, but have never reported."""
+        started = (int(file.stem) for file in self._folder.glob(f"*{STACKS}"))
+        return [pid for pid in started if not self.get(pid)]
 
     def refresh(self) -> None:
         pids = sorted(int(file.stem) for file in self._folder.glob(f"*{STATUS}"))

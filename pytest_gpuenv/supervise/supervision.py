@@ -16,7 +16,7 @@ from .memory import MemoryGuard
 from .process import Process
 from .progress import Progress, long_work
 from .snapshots import gpu_evidence, memory_evidence, take_snapshot
-from .tree import Tree
+from .tree import Tree, is_alive
 
 _POLL_SECONDS = 0.1
 _EXPLAIN_AFTER_SECONDS = 60
@@ -96,9 +96,13 @@ class Supervision:
 
     def unheard(self) -> Optional[Finding]:
         """If a full disk keeps a process from reporting, silence says nothing about the run."""
+        self.members.refresh()
         main = self.members.get(self._tree.pid)
         cut_off = main is None or not (main.alive or main.status["ended"])
-        if (cut_off or any(each.frozen for each in self.members)) and not self._process.has_room():
+        # One that has ended explains no stall, but what it did is missing from the result.
+        mute = any(is_alive(pid) or not (main and main.alive) for pid in self.members.mute())
+        frozen = any(member.frozen for member in self.members)
+        if (cut_off or mute or frozen) and not self._process.has_room():
             message = (
                 f"The disk of {self._process.folder.parent} is full, so the run cannot be watched."
             )

@@ -86,6 +86,24 @@ def test_a_tests_mocks_do_not_reach_the_heartbeat(project, name):
     assert project.smoke().status == 0
 
 
+def test_a_process_that_runs_out_of_descriptors_keeps_its_last_status(toy_project):
+    toy_project.write("""
+        import os, pytest, resource, time, toy
+
+        @pytest.mark.smoke_train
+        def test_in_a_child():
+            if not os.fork():
+                model = toy.Model()
+                for _ in range(15):
+                    model.update()
+                time.sleep(2)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+                os._exit(0)
+            os.wait()
+    """)
+    assert toy_project.smoke().outcomes == {"test_in_a_child": "passed"}
+
+
 def test_the_whole_time_is_limited_for_a_test_that_keeps_reporting(project):
     project.write(f"""{HEAD}
         @pytest.mark.smoke_train(min_steps=0)

@@ -22,7 +22,7 @@ TRAINING = """
         for step in range(50):
             model.update()
             time.sleep(0.1)
-            if step == 5:
+            if step >= 5:  # also the blocks that were freed since
                 fill_the_disk()
 """
 
@@ -61,24 +61,75 @@ def test_tests_are_still_watched(toy_project, disk):
     assert run.verdict == ("deadlock", "def test_stuck(): threading.Event().wait()")
 
 
-@pytest.mark.parametrize("threads", [0, 20], ids=["in the room set aside", "beyond it"])
-def test_a_stall_with_long_stacks_is_still_stopped(toy_project, disk, threads):
+@pytest.mark.parametrize(
+    ("name", "threads"),
+    [("wait", 0), ("wait", 20), ("wait" * 120, 0)],
+    ids=["in the room set aside", "too many threads for it", "too many frames for it"],
+)
+def test_a_stall_with_long_stacks_is_still_stopped(toy_project, disk, name, threads):
     source = f"""
         import threading, training
 
-        def wait_far_down_in_a_function_with_a_long_name(depth=150):
+        def {name}(depth=150):
             if depth:
-                wait_far_down_in_a_function_with_a_long_name(depth - 1)
+                {name}(depth - 1)
             threading.Event().wait()
 
         training.train()
         for _ in range({threads}):
-            threading.Thread(target=wait_far_down_in_a_function_with_a_long_name).start()
-        wait_far_down_in_a_function_with_a_long_name()
+            threading.Thread(target={name}).start()
+        {name}()
     """
     run = toy_project.script(source, "--stall=2")
     assert (run.status, run.verdict) == (1, ("deadlock", "threading.Event().wait()"))
     assert run.report["steps"] == 50
+
+
+def test_a_worker_that_computes_but_feeds_nothing_is_still_stopped(toy_project, disk):
+    source = """
+        import multiprocessing, sys, time, training
+
+        def feed():
+            queue.put("the only batch")
+            while True:
+                sys.modules[str(time.time())] = sys  # which counts as its progress
+                time.sleep(0.02)
+
+        queue = multiprocessing.Queue()
+        multiprocessing.get_context("fork").Process(target=feed).start()
+        while True:
+            queue.get()
+            training.train()
+    """
+    run = toy_project.script(source, "--stall=2")
+    assert (run.status, run.causes) == (1, ["input-starved"])
+
+
+def test_a_childs_crash_is_still_seen(toy_project, disk):
+    source = """
+        import os, training
+        if not os.fork():
+            training.train()
+            os.abort()
+        os.wait()
+    """
+    run = toy_project.script(source)
+    assert (run.status, run.verdict) == (1, ("crashed", "os.abort()"))
+
+
+def test_a_child_that_starts_on_a_full_disk_is_not_stopped(toy_project, disk):
+    source = """
+        import os, training
+        training.train()
+        if not os.fork():
+            training.train()
+            os._exit(0)
+        os.wait()
+        print("the end")
+    """
+    run = toy_project.script(source, "--stall=2")
+    assert (run.status, run.finding()["cause"]) == (3, "not-observed")
+    assert "the end" in run.output
 
 
 def test_a_script_that_cannot_report_is_inconclusive_and_not_stopped(toy_project, disk):
