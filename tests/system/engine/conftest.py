@@ -1,5 +1,7 @@
 """A real Docker engine of the tests' own, and a base image made with debootstrap."""
 
+import contextlib
+import secrets
 import shutil
 import subprocess
 import tempfile
@@ -11,14 +13,39 @@ from support.cells import SmallMatrix
 from support.project import wait_until
 
 BASE = "gpuenv-test-base"
+# With a mount namespace that hides these folders, dockerd finds neither the containerd of the
+# host's engine, nor its plugins, nor its keys.
+_APART = """
+    for folder in /run/containerd /run/docker /etc/docker; do
+        mkdir -p $folder && mount -t tmpfs none $folder || exit
+    done
+    exec "$@"
+"""
+_NO_FIREWALL = "--iptables=false", "--ip6tables=false", "--ip-forward=false", "--ip-masq=false"
 
 
 class Engine:
-    def __init__(self):
+    """It shares the host's network, so that builds reach the indexes, and has its own bridge.
+
+    With `--bridge=none` dockerd would delete docker0, and with no such option it would take it.
+    """
+
+    def __init__(self, within):
         self.folder = Path(tempfile.mkdtemp())  # Below pytest's, a socket's path would be too long.
         self.address = f"unix://{self.folder}/docker.sock"
+        self._within, self._bridge = within, f"gpuenv{secrets.token_hex(4)}"
         (self.folder / "daemon.json").write_text("{}")
-        self.start()
+
+    @contextlib.contextmanager
+    def running(self):
+        with contextlib.ExitStack() as undo:
+            undo.callback(shutil.rmtree, self.folder)
+            self._ip("link", "add", self._bridge, "type", "bridge")
+            undo.callback(self._ip, "link", "delete", self._bridge)
+            self._ip("address", "add", "203.0.113.1/30", "dev", self._bridge)  # for examples only
+            undo.callback(self.stop)
+            self.start()
+            yield self
 
     def start(self):
         places = {
@@ -27,11 +54,13 @@ class Engine:
             "exec-root": "exec",
             "pidfile": "pid",
         }
-        command = ["dockerd", f"--host={self.address}", "--bridge=none", "--iptables=false"]
-        command += ["--ip-forward=false", "--ip-masq=false", "--shutdown-timeout=1"]
+        command = [*self._within, "unshare", "--mount", "sh", "-c", _APART, "sh", "dockerd"]
+        command += [f"--host={self.address}", f"--bridge={self._bridge}", *_NO_FIREWALL]
         command += [f"--{option}={self.folder / name}" for option, name in places.items()]
         with (self.folder / "log").open("ab") as log:
-            self._daemon = subprocess.Popen(command, stdout=log, stderr=log)
+            self._daemon = subprocess.Popen(
+                [*command, "--shutdown-timeout=1"], stdout=log, stderr=log
+            )
         wait_until(self._answers)
 
     def stop(self):
@@ -40,6 +69,9 @@ class Engine:
 
     def containers(self):
         return self.client.api.containers(all=True)
+
+    def _ip(self, *arguments):
+        subprocess.run([*self._within, "ip", *arguments], check=True)
 
     def _answers(self):
         assert self._daemon.poll() is None, (self.folder / "log").read_text()
@@ -51,20 +83,20 @@ class Engine:
 
 
 @pytest.fixture(scope="session")
-def engine():
-    engine = Engine()
-    try:
+def run_engine():
+    """Its arguments are a command that enters the network to run in; by default the host's."""
+    return lambda *within: Engine(within).running()
+
+
+@pytest.fixture(scope="session")
+def engine(run_engine):
+    with run_engine() as engine:
         root, archive = engine.folder / "root", engine.folder / "root.tar"
         contents = "--variant=minbase", "--include=ca-certificates"
         subprocess.run(["debootstrap", *contents, "bookworm", root], check=True)
         subprocess.run(["tar", "-C", root, "-cf", archive, "."], check=True)
         engine.client.api.import_image_from_file(str(archive), repository=BASE)
         yield engine
-    finally:
-        engine.stop()
-        # The engine leaves the host's network mounted there.
-        subprocess.run(["umount", "--quiet", engine.folder / "exec/netns/default"])
-        shutil.rmtree(engine.folder)
 
 
 @pytest.fixture
