@@ -9,6 +9,7 @@ from typing import BinaryIO, Dict, Iterator, List, NamedTuple, Optional, Sequenc
 from ..findings.causes import catalogue
 from ..findings.finding import ERROR, WARNING, Finding, shortened, unknown
 from . import revealed
+from .last_lines import doubt_of_end
 from .pasted import pieces
 from .signs import RANKS, Sign, signs
 from .wording import Wording, positions, runs_on, squeeze
@@ -17,6 +18,7 @@ from .wording import Wording, positions, runs_on, squeeze
 _OVERLAP = 4000
 _MOST_QUOTED, _LONGEST_QUOTE, _QUOTED_AROUND = 4, 320, 80
 _MOST_MATCHES = 50
+_END = 64 * 1024  # So much must show that the job ended well.
 _DIGITS_TO_SPACES = str.maketrans("0123456789", " " * 10)
 _EXCEPTION = re.compile(r"\n[ \t]{0,8}([A-Za-z_][\w.]{0,100}(?:Error|Exception): [^\n]{1,300})")
 
@@ -48,12 +50,18 @@ def explain(file: BinaryIO) -> Explanation:
     shown = sorted((pair for pair in found if pair[1]), key=_likeliest_first)
     harmless = [{"line": hits[0].quote, "why": sign.why} for sign, hits in shown if sign.why]
     findings = _findings([pair for pair in shown if pair[0].causes], versions)
-    if not findings and search.last_exception:
+    doubt = None if findings else _doubt(search, bool(harmless))
+    return Explanation([doubt] if doubt else findings, harmless, versions)
+
+
+def _doubt(search: "_Search", has_harmless_lines: bool) -> Optional[Finding]:
+    """Why a log with no known cause may still be that of a fault."""
+    if search.last_exception:
         fix = "Read its traceback. If you suspect the machine, run `gpuenv doctor --verify` there."
-        findings = [unknown("The log has an error of no known kind.", [search.last_exception], fix)]
-    elif not (findings or harmless):
-        findings = [unknown("Nothing in the log is known to point at a cause.")]
-    return Explanation(findings, harmless, versions)
+        return unknown("The log has an error of no known kind.", [search.last_exception], fix)
+    if not has_harmless_lines:
+        return unknown("Nothing in the log is known to point at a cause.")
+    return doubt_of_end(search.end, is_whole=len(search.end) < _END)
 
 
 class _Search:
@@ -64,9 +72,11 @@ class _Search:
         self._words = {each: max(_words(each.anchor), key=len, default="") for each in self._hits}
         self._text, self._pieces = "", 0
         self.last_exception: Optional[str] = None
+        self.end = ""
 
     def read(self, piece: str) -> None:
         self._text, self._pieces = self._text[-_OVERLAP:] + piece, self._pieces + 1
+        self.end = (self.end + piece)[-_END:]
         self._look_for(self._sought)
         self._sought = [wording for wording in self._sought if self._wants_more(wording)]
         if "Error: " in piece or "Exception: " in piece:

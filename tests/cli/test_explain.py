@@ -217,12 +217,86 @@ def test_what_the_versions_imply(log, implied):
         (LOGS[0][0], 1, "cuda-version-mismatch (warning): Less likely"),
         (LOGS[2][0], 0, "Harmless:\n  - "),
         (f"{LOGS[2][0]}\nKeyError: 'label'", 3, "no known kind.\n  - KeyError: 'label'"),
+        (f"{LOGS[2][0]}\nHangup", 3, "not known to be harmless.\n  - Hangup"),
         ("", 3, "Nothing in the log"),
     ],
 )
 def test_the_command(project, log, status, shown):
     run = project.ask("explain", project.write(log, "job.log"))
     assert (run.status, shown in run.output) == (status, True)
+
+
+AVX = "Your CPU supports instructions that this TensorFlow binary was not compiled to use: AVX2"
+AT_EXIT = "W kernels/data.cc:107] Error occurred when finalizing GeneratorDataset iterator"
+DEVICE = "2024-05-01 10:00:00.1: I tensorflow/gpu_device.cc:1765] Adding visible gpu devices: 0"
+BAR = "{}/50 [======] - 2s 40ms/step - loss: 0.31 - val_accuracy: 0.9"
+FINISHED = f"Loading data\nEpoch 2/2\n{BAR.format(50)}"
+
+
+def answer(log):
+    return [finding.cause for finding in explain_text(log).findings][:1]
+
+
+@pytest.mark.parametrize("before", ["", "Epoch 1/10", FINISHED], ids=["start", "midway", "end"])
+@pytest.mark.parametrize(
+    ("death", "cause"),
+    [
+        ("Bus error (core dumped)", "crashed"),
+        ("Floating point exception (core dumped)", "crashed"),
+        ("terminate called after throwing an instance of 'std::system_error'", "crashed"),
+        ("job.sh: line 9: 4242 Killed    python train.py --seed 1", "out-of-memory"),
+        ("slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 2024 DUE TO TIME LIMIT ***", "timeout"),
+        ("=>> PBS: job killed: walltime 3630 exceeded limit 3600", "timeout"),
+        ("slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 2024 DUE TO PREEMPTION ***", "unknown"),
+        ("Terminated", "unknown"),
+        ("Hangup", "unknown"),
+        ("Process finished with exit code 2", "unknown"),
+        ('Traceback (most recent call last):\n  File "train.py", line 3, in <mod', "unknown"),
+        ("KeyboardInterrupt", "unknown"),
+        ("F tensorflow/core/x.cc:12] Check: size > 0", "unknown"),
+        ("Le noeud 7 ne r\xe9pond plus", "unknown"),
+        ("\u5df2\u6740\u6b7b", "unknown"),
+        ("step 7: the node went away", "unknown"),
+        ("100%|####| 50/50 [00:02<00:00, 25.0it/s]Connection to n7 closed.", "unknown"),
+    ],
+)
+def test_a_death_is_never_no_fault(before, death, cause):
+    assert answer(f"{AVX}\n{before}\n{death}\n") == [cause]
+    assert answer(f"{AVX}\n{before}\n{death}\n{AT_EXIT}\n{DEVICE}\nDone") != []
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        "Epoch 1/10",
+        f"Epoch 2/2\n{BAR.format(49)}",
+        f"Epoch 1/2\n{BAR.format(50)}\nSaved model to last.h5",
+        "step 700 loss 0.31",
+        f"ERROR could not write the checkpoint\n{FINISHED}\nDone",
+        f"rank 1 exited with code 3\n{FINISHED}",
+        "the node went away\n" + f"{DEVICE}\n" * 2000,
+    ],
+    ids=lambda end: end[:20],
+)
+def test_a_log_that_does_not_show_a_good_end_cannot_tell(end):
+    assert answer(f"{AVX}\n{end}") == ["unknown"]
+
+
+@pytest.mark.parametrize("form", ["clean", "colour", "CRLF", "UTF-16", "notebook", "Docker's JSON"])
+@pytest.mark.parametrize(
+    "end",
+    [
+        DEVICE,
+        f"{FINISHED}\n{AT_EXIT}",
+        f"{FINISHED}\nSaved model to last.h5",
+        "epoch 9 loss=0.3 mean_error=0.1\nTraining finished.",
+        "100%|####| 50/50 [00:02<00:00, 25.0it/s]\nProcess finished with exit code 0",
+    ],
+    ids=lambda end: end[-20:],
+)
+def test_which_logs_show_no_fault(end, form):
+    data = FORMS[form](f"{AVX}\n{end}")
+    assert explain(io.BytesIO(data if isinstance(data, bytes) else data.encode())).findings == []
 
 
 def test_a_missing_file(project):
