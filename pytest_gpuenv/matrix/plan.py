@@ -34,7 +34,8 @@ class Plan:
         options, project = options_of(self.given, self.project), None
         if self.project:
             ours = [self.results / name for name in ("results", "table.md", "table.json")]
-            without = [*ours, options.cache_here, *(mount.source for mount in options.mounts)]
+            mounted = [path for m in options.mounts for path in (m.source, self.project / m.target)]
+            without = [*ours, options.cache_here, *mounted]
             project = read_project(self.project, self.given.requirement, without)
         cells = self._cells(project)[self.given.shard or slice(None)]
         return [Job(cell, read_lock(self.matrix.folder, cell), options, project) for cell in cells]

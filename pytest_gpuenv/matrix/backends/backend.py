@@ -5,6 +5,9 @@ from pathlib import Path
 
 from ..job import Job, Progress
 
+#: At the time limit pytest gets Ctrl-C, and this long to end its tests and write its report.
+SECONDS_TO_STOP = 60
+
 
 class Backend(abc.ABC):
     name: str

@@ -11,13 +11,14 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import docker
+import psutil
 from docker.errors import NotFound
 from docker.models.containers import Container
 from docker.types import DeviceRequest, Mount
 
 from ..job import CellError, Job, Progress
 from ..workspace import REPORT, python_path
-from .backend import Backend
+from .backend import SECONDS_TO_STOP, Backend
 from .engine import LABEL, connect, explained, fetch, image_id
 from .images import build_image, tag_of
 
@@ -55,11 +56,14 @@ class DockerCell(Backend):
                 _send(work, container, user)
                 status = self._execute(client, container, ["python", *arguments], log)
                 _receive_report(container, work)
+                if status is None:
+                    raise self._job.options.timed_out()
                 return status
 
     def _execute(
         self, client: docker.DockerClient, container: Container, command: list[str], log: Path
-    ) -> int:
+    ) -> int | None:
+        """The exit status, or None if the time ran out."""
         process = client.api.exec_create(container.id, command, workdir=str(_WORK / "project"))
         output = client.api.exec_start(process["Id"], stream=True)
         # A stream ignores time limits, so another thread reads it.
@@ -67,7 +71,9 @@ class DockerCell(Backend):
         copying.start()
         copying.join(self._job.options.timeout)
         if copying.is_alive():
-            raise self._job.options.timed_out()
+            container.exec_run(["sh", "-c", "kill -INT -1"])  # all but the first process
+            copying.join(SECONDS_TO_STOP)
+            return None
         return client.api.exec_inspect(process["Id"])["ExitCode"]
 
 
@@ -105,8 +111,11 @@ def _remove(container: Container) -> None:
 def _settings(job: Job) -> dict[str, Any]:
     options = job.options
     mounts = [
-        Mount(str(_WORK / "project" / m.target), str(m.source), "bind", read_only=not m.writable)
+        Mount(
+            str(_WORK / "project" / m.target / part), str(m.source / part), "bind", not m.writable
+        )
         for m in options.mounts
+        for part in ([Path()] if m.writable else _file_systems_in(m.source))
     ]
     # The user has no entry in the image's /etc/passwd.
     env = {"PYTHONPATH": python_path(_WORK), "HOME": str(_WORK), "USER": "gpuenv", **options.env}
@@ -116,6 +125,13 @@ def _settings(job: Job) -> dict[str, Any]:
         "network_mode": options.network or "none",
         "shm_size": _SHARED_MEMORY,
     }
+
+
+def _file_systems_in(source: Path) -> list[Path]:
+    """Before Docker 25, one that is mounted within a read-only mount stays writable."""
+    real = source.resolve()
+    points = {real, *(Path(each.mountpoint) for each in psutil.disk_partitions(all=True))}
+    return sorted(point.relative_to(real) for point in points if point.is_relative_to(real))
 
 
 def _user(client: docker.DockerClient) -> tuple[int, int]:

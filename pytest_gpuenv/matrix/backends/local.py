@@ -1,27 +1,23 @@
 """The local backend: a cell is a folder with its own Python, framework and CUDA libraries."""
 
+import contextlib
 import os
 import platform
 import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
 from .. import wheels
 from ..job import CellError, Job, Progress
 from ..workspace import python_path
-from .backend import Backend
+from .backend import SECONDS_TO_STOP, Backend
+from .mounts import place_mounts
 
 # Unpacked, with the download kept beside it, a cell is about this many times its download.
 _SPACE_PER_DOWNLOAD = 3.5
 _OTHER_ENVIRONMENTS = ("PYTHON", "PYTEST_", "VIRTUAL_ENV", "CONDA_", "LD_PRELOAD", "COV_CORE_")
-# PR_SET_PDEATHSIG, so that a killed run or worker leaves no test that holds the GPU.
-_DYING_WITH_US = (
-    f"import ctypes, os, sys; ctypes.CDLL(None).prctl(1, {signal.SIGKILL:d}); "
-    "os.execv(sys.argv[1], sys.argv[1:])"
-)
 
 
 class LocalCell(Backend):
@@ -59,21 +55,27 @@ class LocalCell(Backend):
 
     def run(self, work: Path, arguments: list[str], gpu: str | None, log: Path) -> int:
         options = self._job.options
-        self._link_mounts(work / "project")
         env = self.environment(python_path(work)) | options.env
         with log.open("wb") as output:
-            try:
-                return subprocess.call(
-                    [sys.executable, "-I", "-S", "-c", _DYING_WITH_US, self.python, *arguments],
-                    cwd=work / "project",
-                    env=env | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}),
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=subprocess.STDOUT,
-                    timeout=options.timeout,
-                )
-            except subprocess.TimeoutExpired:
-                raise options.timed_out() from None
+            launcher = place_mounts(options.mounts, work)
+            process = subprocess.Popen(
+                [*launcher, self.python, *arguments],
+                cwd=work / "project",
+                env=env | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+        try:
+            return process.wait(options.timeout)
+        except subprocess.TimeoutExpired:
+            process.send_signal(signal.SIGINT)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(SECONDS_TO_STOP)
+            raise options.timed_out() from None
+        finally:
+            process.kill()
+            process.wait()
 
     def environment(self, path: str) -> dict[str, str]:
         """Of the host's libraries, only the driver's may stay in reach."""
@@ -93,14 +95,6 @@ class LocalCell(Backend):
         free = shutil.disk_usage(self._cache).free
         if free < needed:
             raise CellError(f"it needs {needed / 1e9:.1f} GB of disk; {free / 1e9:.1f} GB is free.")
-
-    def _link_mounts(self, project: Path) -> None:
-        for mount in self._job.options.mounts:
-            if not os.path.isabs(mount.target):
-                (project / mount.target).parent.mkdir(parents=True, exist_ok=True)
-                (project / mount.target).symlink_to(mount.source)
-            elif Path(mount.target) != mount.source:
-                raise CellError(f"only --backend docker can put a mount at {mount.target}.")
 
 
 def _amount(packages: list[dict[str, Any]]) -> str:

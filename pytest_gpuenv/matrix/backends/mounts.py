@@ -1,0 +1,133 @@
+"""The local backend's mounts. One without `:rw` is made read-only, or else copied, or refused."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..job import CellError
+from ..project import Mount
+
+_LAUNCHER = Path(__file__).with_name("launcher.py")
+_LARGEST_COPY, _MOST_FILES_COPIED = 1024**3, 100_000
+# Each becomes a mount, and the time to make one grows with their number.
+_MOST_LINKED_FILES = 1000
+
+
+def place_mounts(mounts: Sequence[Mount], work: Path) -> list[str]:
+    """Puts them into the project's copy. Returns the start of a command that must obey them."""
+    _check_targets(mounts)
+    launcher = _launcher(work, _writable_by_path(mounts, work))
+    read_only = [mount for mount in mounts if not mount.writable]
+    obstacle = _obstacle(launcher) if read_only else None
+    if obstacle:
+        _check_copies(read_only, obstacle)
+    for mount in (mount for mount in mounts if not os.path.isabs(mount.target)):
+        target = work / "project" / mount.target
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if obstacle and not mount.writable:
+            _copy(mount.source, target)
+        else:
+            target.symlink_to(mount.source)
+    return _launcher(work, {}) if obstacle else launcher
+
+
+def _check_targets(mounts: Sequence[Mount]) -> None:
+    linked = {Path(mount.target) for mount in mounts if not os.path.isabs(mount.target)}
+    for mount in mounts:
+        target = Path(mount.target)
+        is_moved = target.is_absolute() and target != mount.source
+        if is_moved or linked.intersection(target.parents):  # Its link would be in another source.
+            raise CellError(f"only --backend docker can put a mount at {mount.target}.")
+
+
+def _writable_by_path(mounts: Sequence[Mount], work: Path) -> dict[Path, bool]:
+    """The entry that is nearest above a file decides for it."""
+    writable = {work.resolve(), *(mount.source.resolve() for mount in mounts if mount.writable)}
+    sources = {mount.source.resolve() for mount in mounts if not mount.writable}
+    read_only = sources | _linked_from(sources, writable)
+    return dict.fromkeys(writable, True) | dict.fromkeys(read_only, False)
+
+
+def _linked_from(sources: set[Path], writable: set[Path]) -> set[Path]:
+    """What the links in the sources lead to, outside of them, and the links there in turn."""
+    folders, files, waiting = set[Path](), set[Path](), list(sources)
+    # A link upwards, as to the root, would make the whole machine read-only.
+    above = {parent for source in sources for parent in source.parents}
+    settled = sources | writable
+    while waiting:
+        for target in _link_targets(waiting.pop()):
+            if target in above or not settled.isdisjoint([target, *target.parents]):
+                continue
+            if target.is_dir():
+                folders.add(target)
+                settled.add(target)
+                waiting.append(target)
+            elif target.is_file():
+                files.add(target)
+    return folders | (files if len(files) <= _MOST_LINKED_FILES else {f.parent for f in files})
+
+
+def _link_targets(folder: Path) -> Iterator[Path]:
+    try:
+        entries = list(os.scandir(folder))
+    except OSError:  # a single file, or a folder that the tests cannot read either
+        return
+    for entry in entries:
+        if entry.is_symlink():
+            yield Path(os.path.realpath(entry))
+        elif entry.is_dir():
+            yield from _link_targets(Path(entry))
+
+
+def _launcher(work: Path, writable: dict[Path, bool]) -> list[str]:
+    listing = work / "paths.json"
+    listing.write_text(json.dumps({str(path): may for path, may in writable.items()}), "ascii")
+    return [sys.executable, "-I", "-S", str(_LAUNCHER), str(listing)]
+
+
+def _obstacle(launcher: list[str]) -> str | None:
+    """Why this system cannot make the paths read-only, as most containers cannot."""
+    trial = subprocess.run([*launcher, sys.executable, "-S", "-c", ""], capture_output=True)
+    said = trial.stderr.decode(errors="replace").strip().rpartition("] ")[2]
+    return (said or f"status {trial.returncode}") if trial.returncode else None
+
+
+def _check_copies(mounts: Sequence[Mount], obstacle: str) -> None:
+    size = count = 0
+    for mount in mounts:
+        if os.path.isabs(mount.target):
+            raise _refusal(mount, obstacle, "a copy needs a target within the project")
+        for file in _files(mount.source):
+            size, count = size + file.stat().st_size, count + 1
+            if size > _LARGEST_COPY or count > _MOST_FILES_COPIED:
+                limit = f"1 GiB or {_MOST_FILES_COPIED:,} files"
+                raise _refusal(mount, obstacle, f"copies would be past the limit of {limit}")
+
+
+def _refusal(mount: Mount, obstacle: str, reason: str) -> CellError:
+    return CellError(
+        f"this system cannot make {mount.source} read-only ({obstacle}), and {reason}. "
+        "Use --backend docker, or add :rw if the tests may change it."
+    )
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Without links, through which a test could reach the original."""
+    if source.is_dir():
+        target.mkdir()
+    for file in _files(source):
+        copy = target / file.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    elif path.is_dir() and not any(path.samefile(parent) for parent in path.parents):  # no loop
+        for child in path.iterdir():
+            yield from _files(child)

@@ -1,0 +1,110 @@
+"""On the local backend too, a mount without `:rw` cannot be changed."""
+
+import subprocess
+import sys
+
+import pytest
+from support.cells import TRAINS
+
+# A user namespace of our own, in which no further namespace may be made, as in most containers.
+WITHOUT_NAMESPACES = (
+    *("unshare", "--user", "--map-root-user", "sh", "-ec"),
+    'for kind in user mnt; do echo 0 > /proc/sys/user/max_${kind}_namespaces; done; exec "$@"',
+    "sh",
+)
+AS_A_USER = "unshare", "--user", "--map-user=1000", "--map-group=1000"
+TRIES = f"""{TRAINS}
+        import contextlib, os, shutil, subprocess
+        assert open("data/keep").read() == open("data/sub/link").read() == "precious"
+        for root in os.environ["ROOTS"].split(":"):
+            subprocess.run(["mount", "-o", "remount,bind,rw", root])
+            for change in [
+                lambda: open(root + "/keep", "w").write("lost"),
+                lambda: open(root + "/new", "w"),
+                lambda: open(root + "/sub/link", "w").write("lost"),
+                lambda: open(root + "/folder/keep", "w").write("lost"),
+                lambda: os.chmod(root + "/keep", 0o777),
+                lambda: shutil.rmtree(root + "/sub"),
+            ]:
+                with contextlib.suppress(OSError):
+                    change()
+        open("written", "w").close()
+"""
+
+pytestmark = pytest.mark.skipif(
+    subprocess.run([*AS_A_USER, "true"]).returncode != 0, reason="needs user namespaces"
+)
+
+
+@pytest.fixture
+def data(tmp_path):
+    """A folder whose links lead to a file and to a folder outside it."""
+    for name in "the data/keep", "blobs/keep", "other/keep":
+        (tmp_path / "disk" / name).parent.mkdir(parents=True)
+        (tmp_path / "disk" / name).write_text("precious")
+    data = tmp_path / "disk" / "the data"
+    (data / "sub").mkdir()
+    (data / "sub/link").symlink_to("../../blobs/keep")
+    (data / "folder").symlink_to(tmp_path / "disk/other")
+    (data / "loop").symlink_to(".")
+    return data
+
+
+def state(folder):
+    paths = sorted(folder.rglob("*"))
+    return [(path, path.stat().st_mode, path.is_file() and path.read_text()) for path in paths]
+
+
+def run_within(wrapper, project, *args):
+    command = *wrapper, sys.executable, "-m", "pytest_gpuenv", "matrix", *args
+    return project.finish(project.spawn(command))
+
+
+@pytest.mark.parametrize("wrapper", [(), AS_A_USER], ids=["as we are", "as a plain user"])
+def test_no_path_to_it_is_writable(project, matrix, data, wrapper):
+    before = state(data.parent)
+    project.write(TRIES)
+    run = run_within(wrapper, project, f"--mount={data}:data", f"--env=ROOTS=data:{data}")
+    assert (run.status, state(data.parent)) == (0, before)
+    (data / "new").touch()  # Only the tests saw it read-only.
+
+
+def test_a_writable_mount_within_it_and_a_single_file(project, matrix, data, tmp_path):
+    (tmp_path / "file").write_text("precious")
+    project.write(
+        f"""{TRAINS}
+        open("out/model", "w").close()
+        pytest.raises(OSError, open, {str(data / "new")!r}, "w")
+        pytest.raises(OSError, open, "file", "w")
+        """
+    )
+    mounts = data, f"{data}/sub:out:rw", f"{tmp_path}/file:file"
+    assert matrix.run(*(f"--mount={mount}" for mount in mounts)).status == 0
+    assert (data / "sub/model").exists()
+
+
+def test_no_link_is_made_within_another_mount(project, matrix, data):
+    project.write(TRAINS)
+    run = matrix.run(f"--mount={data}:data", f"--mount={data.parent}/other:data/more")
+    assert (run.status, (data / "more").exists()) == (3, False)
+
+
+def test_without_namespaces_it_is_copied(project, matrix, data):
+    before = state(data.parent)
+    project.write(TRIES)
+    run = run_within(WITHOUT_NAMESPACES, project, f"--mount={data}:data", "--env=ROOTS=data")
+    assert (run.status, state(data.parent)) == (0, before)
+
+
+@pytest.mark.parametrize(
+    ("target", "size", "said"),
+    [("", 1, "needs a target within the project"), (":data", 2**30, "limit of 1 GiB")],
+)
+def test_without_namespaces_what_cannot_be_copied_is_refused(
+    project, matrix, data, target, size, said
+):
+    with (data / "large").open("wb") as file:
+        file.truncate(size)
+    project.write(TRAINS)
+    run = run_within(WITHOUT_NAMESPACES, project, f"--mount={data}{target}")
+    assert (run.status, said in run.output, matrix.results[0]["tests"]) == (3, True, {})
