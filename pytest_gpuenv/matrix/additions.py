@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from ..compat.pinned import marker_facts
 from . import wheels
 from .cells import Cell
+from .hiding import without_addresses
 from .job import Job
 from .locks import pip_requirements
 from .pins import family, split_pin
@@ -51,7 +52,9 @@ def install(job: Job, work: Path, python: Path | None) -> list[str]:
     added = [line for line in solved if _needs_installing(job.cell, line, locked)]
     target = ["--no-deps", "--target", str(work / "site-packages"), "--requirement"]
     wheels.run_uv("install", added, *shared, *target, cwd=work / "project")
-    moved = [(line, locked[_name(line)]) for line in added if _name(line) in locked]
+    moved = [
+        (without_addresses(line), locked[_name(line)]) for line in added if _name(line) in locked
+    ]
     return notes + [f"The project's {line} is used, not the lock's {old}." for line, old in moved]
 
 

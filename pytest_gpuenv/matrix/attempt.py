@@ -1,8 +1,8 @@
 """One cell on this machine: build it, run its tests, and judge the report."""
 
 import argparse
+import contextlib
 import dataclasses
-import json
 import os
 import re
 from pathlib import Path
@@ -12,43 +12,42 @@ from ..compat.releases import FRAMEWORKS
 from . import additions
 from .backends.backend import Backend
 from .files import MatrixError, read_json
+from .hiding import Hider, anonymous
 from .host import Host
 from .job import CellError, Job, Progress
 from .pins import split_pin
+from .redaction import Redactor, public_facts
 from .results import Result
-from .verdicts import blank_result, judge, without_verdict
+from .verdicts import blank_result, judge, observed, without_verdict
 from .wheels import UvError
 from .workspace import REPORT, workspace
 
 _END_OF_LOG = 32 * 1024
+_TESTS_FAILED = 1
 _PYTEST_BROKE = (3, 4)  # its statuses for an internal error and for bad usage
-# As TensorFlow logs the host's name, and as pytest names its folder after the user.
-_HOST_OR_USER = re.compile(r"(\bfor host: |\] hostname: |this host \(|pytest-of-)[\w.@-]+")
 
 
 def attempt(job: Job, host: Host, progress: Progress) -> Result:
-    backend, cache = host.backend(job), job.options.cache_here
+    backend = host.backend(job)
     result = blank_result(job, host.machine, backend.name)
-    log, stage = cache / "logs" / f"{job.cell.id}.log", "built"
+    log, stage = job.options.cache_here / "logs" / f"{job.cell.id}.log", "built"
     try:
         with workspace(job) as work:
             log.parent.mkdir(exist_ok=True)
             log.write_bytes(b"")
             _build(job, backend, progress)
             if job.project:
-                stage = "given the project's requirements"
+                stage = f"given the project's requirements beside {job.cell.framework}"
                 notes = additions.install(job, work, backend.python)
                 result = dataclasses.replace(result, notes=notes)
             stage = "run"
             progress(f"running pytest --gpu-smoke --gpu-device={host.device}; output in {log}")
-            status = backend.run(work, _arguments(job, host.device), host.gpu, log)
-            report = _anonymous(_report(work, status, log), backend.prefix, cache)
-            result = judge(result, report, work / "project")
+            report = _run(job, host, backend, work, log)
+            return _judged(job, backend, result, report, work, log)
     except (CellError, UvError, OSError) as error:
-        cause = error.cause if isinstance(error, CellError) else None
-        result = without_verdict(result, f"Could not be {stage}: {error}", cause)
-    result = dataclasses.replace(result, log=_end_of(log))
-    return Result(**_anonymous(dataclasses.asdict(result), backend.prefix, cache))
+        with contextlib.suppress(OSError), log.open("a", errors="replace") as file:
+            print(error, file=file)
+        return without_verdict(result, stage, error)
 
 
 def _build(job: Job, backend: Backend, progress: Progress) -> None:
@@ -58,6 +57,32 @@ def _build(job: Job, backend: Backend, progress: Progress) -> None:
         progress("reusing the built cell")
     else:
         backend.build(progress)
+
+
+def _run(job: Job, host: Host, backend: Backend, work: Path, log: Path) -> dict[str, Any]:
+    try:
+        status = backend.run(work, _arguments(job, host.device), host.gpu, log)
+    except CellError:
+        with contextlib.suppress(CellError):  # A test may have failed before the time ran out.
+            report = _report(work, _TESTS_FAILED, log)
+            if report["outcome"] == "failed":
+                return report
+        raise
+    return _report(work, status, log)
+
+
+def _judged(
+    job: Job, backend: Backend, blank: Result, report: dict[str, Any], work: Path, log: Path
+) -> Result:
+    options, project = job.options, job.project
+    variables = [*os.environ.items(), *options.env.items()]
+    found = report, _end_of(log), [value for _, value in variables]
+    report, lines, values = anonymous(found, backend.prefix, options.cache_here)
+    names = (name for name, _ in variables)
+    hider = Hider(zip(names, values, strict=True), public_facts(observed(blank, report)))
+    only_ours = not (project or options.mounts or options.pytest_args)
+    redactor = Redactor(hider, only_ours, project.spells if project else lambda name: False)
+    return judge(dataclasses.replace(blank, log=lines), report, work / "project", redactor)
 
 
 def _arguments(job: Job, device: str) -> list[str]:
@@ -89,20 +114,11 @@ def _report(work: Path, status: int, log: Path) -> dict[str, Any]:
 
 
 def _end_of(log: Path) -> list[str]:
+    """In whole lines, since the end of a value that was cut could not be recognised."""
     try:
         with log.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _END_OF_LOG))
+            if file.seek(max(0, file.seek(0, os.SEEK_END) - _END_OF_LOG)):
+                file.readline()
             return file.read().decode(errors="replace").splitlines()
     except OSError:
         return []
-
-
-def _anonymous(data: Any, prefix: Path, cache: Path) -> Any:
-    """Results are published, so they name no host, user or folder of this machine."""
-    text = json.dumps(data)
-    for folder, name in (prefix, "<cell>"), (cache, "<cache>"), (Path.home(), "~"):
-        for path in folder.resolve(), folder:
-            if path.name:
-                spelled = re.escape(json.dumps(str(path))[1:-1])
-                text = re.sub(rf"(?<![\w>]){spelled}(?![\w-])", name, text)
-    return json.loads(_HOST_OR_USER.sub(r"\1*", text))

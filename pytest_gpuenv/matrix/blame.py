@@ -3,16 +3,29 @@
 import contextlib
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ..findings.causes import catalogue
 from .pins import loads_only_with_a_driver
-from .results import Result
+from .results import Result, is_built_in
 
 Json = dict[str, Any]
 _NEEDS_A_GPU = ("device-unavailable", "checkpoint-device", "cpu-only-build", "no-gpu-kernel")
-_SPEAKS_OF_A_GPU = re.compile(r"gpu|cuda|cudnn|nccl|nvidia", re.IGNORECASE)
+_GPU = r"(?<![a-z])(gpus?|cuda|cudnn|nccl|nvidia)(?![a-z])"
+# To mention a GPU is not enough, for a test's name or a printed environment may do so too.
+_LACKS_A_GPU = re.compile(
+    rf"\b(no|needs?|requires?|without|find|only)( [\w/:-]+){{0,3}}[ /:]+{_GPU}(?![_=])"
+    rf"|{_GPU}( \w+){{0,3}} (not (found|available|detected|enabled)|unavailable|required|needed)",
+    re.IGNORECASE,
+)
+_ASKS_FOR_A_GPU = re.compile(
+    r"cuda\.(is_available|device_count)|is_gpu_available|gpu_device_name|(require|prefer)_gpu"
+    r"|devices\(.gpu|default_backend\(|(assert|not|len\() ?(gpus|has_gpu|has_cuda)\b|\bgpus\[",
+    re.IGNORECASE,
+)
+_CHECKS_OR_INDEXES = re.compile(r"\b(assert|raise|exit|fail|require_gpu)\b|\[0\]")
 # Our own names and folders, which say nothing of what the code needs.
 _OURS = re.compile(r"(<cache>|<cell>|/gpuenv/)\S*|gpuenv|gpu_device|gpu_smoke")
 _NO_PACKAGE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
@@ -25,20 +38,24 @@ def faults(result: Result, project: Path) -> list[Json]:
         finding
         for finding in errors_of(result)
         if not (_is_only_the_import(finding, result) or excuse(finding, result, project))
+        and not _is_only_the_lack_of_tests(finding, result)
     ]
     if result.device == "real":
-        return [] if any(_group(finding) == "Machine" for finding in errors_of(result)) else errors
+        is_sound = not any(_group(finding) == "Machine" for finding in errors_of(result))
+        return [finding for finding in errors if is_sound or is_of_project(finding)]
     read_from_files = [f for f in result.findings if is_of_stack(f) and f["severity"] != "error"]
     return read_from_files + errors
 
 
-def excuse(finding: Json, result: Result, project: Path) -> str | None:
-    """Why this error leaves open whether the cell works."""
+def excuse(
+    finding: Json, result: Result, project: Path, named: Callable[[str], str] = str
+) -> str | None:
+    """Why this error leaves open whether the cell works. `named` spells a package's name."""
     if _is_only_the_import(finding, result):
         return None
     missing = _NO_PACKAGE.match(finding["message"])
     if result.project and missing and missing[1] not in _PART_OF_SOME_PYTHON:
-        return f"The project needs {missing[1]}; add its package to requirements.txt."
+        return f"The project needs {named(missing[1])}; add its package to requirements.txt."
     if result.project and result.device == "cpu" and _needs_a_gpu(finding, project):
         if loads_only_with_a_driver(result.package, result.version):
             return "Without a GPU this build cannot be imported; try TensorFlow 1.14 or later."
@@ -54,6 +71,10 @@ def is_of_stack(finding: Json) -> bool:
     return _group(finding) == "Stack"
 
 
+def is_of_project(finding: Json) -> bool:
+    return bool(finding["test"]) and not is_built_in(finding["test"])
+
+
 def _group(finding: Json) -> str:
     """Empty for a cause that another package's adapter brings."""
     cause = catalogue().get(finding["cause"])
@@ -65,10 +86,18 @@ def _is_only_the_import(finding: Json, result: Result) -> bool:
     return finding["cause"] == "no-driver" and result.device == "cpu" and not result.project
 
 
+def _is_only_the_lack_of_tests(finding: Json, result: Result) -> bool:
+    """pytest fails a run in which no test gave a result. That says nothing about the cell."""
+    had_no_checks = finding["cause"] == "no-framework" and result.project and not finding["test"]
+    return finding["cause"] == "nothing-checked" or bool(had_no_checks)
+
+
 def _needs_a_gpu(finding: Json, project: Path) -> bool:
     if finding["cause"] in ("exception", "crashed"):
-        text = f"{finding['message']} {_source_near(finding, project)}"
-        return bool(_SPEAKS_OF_A_GPU.search(_OURS.sub("", text)))
+        source = _source_near(finding, project)
+        asks = _ASKS_FOR_A_GPU.search(source) and _CHECKS_OR_INDEXES.search(source)
+        said = finding["message"].partition(": assert ")[0]  # What follows quotes any values.
+        return bool(asks or _LACKS_A_GPU.search(_OURS.sub("", said)))
     return finding["cause"] in ("no-gpu", "no-driver", "gpu-hidden", *_NEEDS_A_GPU)
 
 

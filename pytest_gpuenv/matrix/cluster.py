@@ -62,12 +62,8 @@ def _result_of(future: distributed.Future, job: Job) -> Result:
     try:
         return future.result()
     except Exception as error:  # whatever a worker raises, or Dask says of its death
-        cause = error.cause if isinstance(error, CellError) else None
-        said = str(error) or type(error).__name__
-        blank = blank_result(
-            job, Machine(), "docker" if job.options.backend == "docker" else "local"
-        )
-        return without_verdict(blank, f"Could not be run on the cluster: {said}", cause)
+        backend = "docker" if job.options.backend == "docker" else "local"
+        return without_verdict(blank_result(job, Machine(), backend), "run on the cluster", error)
 
 
 def _on_worker(job: Job, digest: str) -> Result:

@@ -22,6 +22,7 @@ from .locks import write_lock
 from .pins import loads_only_with_a_driver, split_pin
 from .plan import Plan, make_plan
 from .publishing import lock_digests, publish
+from .redaction import fit_to_publish, may_hold_secrets
 from .results import Result, read_results, save_result
 from .runner import Executor, Journal, run_here, run_jobs
 
@@ -59,6 +60,7 @@ def _carry_out(plan: Plan) -> int:
     print_table(table, given.format, explained={result.cell for result in results})
     if results:
         _warn_of_earlier_results(plan, results[0].project)
+    _warn_of_unredacted_results(plan)
     _say(f"The results and the table are in {plan.results}")
     return _status(jobs, results)
 
@@ -72,7 +74,7 @@ def _run(plan: Plan) -> tuple[list[Job], list[Result]]:
     ]
     if len(runnable) < len(jobs):
         left_out = ", ".join(job.cell.id for job in jobs if job not in runnable)
-        if not (runnable or given.shard):
+        if not runnable:
             raise CellError(f"No cell can run without --backend docker: {left_out}")
         _say(f"Left out, since they need --backend docker: {left_out}")
     whose = f"the tests of {plan.project.resolve().name}" if plan.project else "the built-in checks"
@@ -90,6 +92,12 @@ def _warn_of_earlier_results(plan: Plan, project: str | None) -> None:
     if cells:
         names = ", ".join(sorted(cells))
         _say(f"Rows from another state of the project, or from other options, remain for: {names}")
+
+
+def _warn_of_unredacted_results(plan: Plan) -> None:
+    for path, result in read_results(plan.results).items():
+        if may_hold_secrets(result):
+            _say(f"{path} has its run's own text, which may hold secrets. Rerun it, or delete it.")
 
 
 def _executor(plan: Plan) -> tuple[Executor, str, bool]:
@@ -149,7 +157,7 @@ def _merge(plan: Plan, folders: list[Path]) -> None:
         found = read_results(folder) or read_results(folder, "*/*.json")
         if not (found or (folder / "table.json").exists()):  # A shard may have had no cell.
             raise MatrixError(f"{folder} has no results/CELL/MACHINE.json.")
-        results += found.values()
+        results += map(fit_to_publish, found.values())
     is_published = plan.matrix.published and plan.results == plan.matrix.folder
     if is_published and any(result.project for result in results):
         raise MatrixError("These are a project's results; name its folder with --results.")

@@ -54,10 +54,13 @@ class Job:
 
     @property
     def project_digest(self) -> str | None:
-        """Of the project, and of the options that change what its tests do."""
+        """Of the project, and of the options that change what its tests do.
+
+        The values of variables stay out: a hash would let anyone test a guess at a secret.
+        """
         if not self.project:
             return None
         options = self.options
         mounts = sorted((mount.target, mount.writable) for mount in options.mounts)
-        given = options.pytest_args, sorted(options.env.items()), mounts, options.network
+        given = options.pytest_args, sorted(options.env), mounts, options.network
         return hashlib.sha256(repr((self.project.digest, given)).encode()).hexdigest()

@@ -15,9 +15,11 @@ from pathlib import Path
 from ..compat.requirements import Lines, project_lines
 from ..frameworks.project import frameworks_in, is_tooling, needs_tensorflow_1
 from .files import MatrixError
+from .hiding import without_addresses
 
 _LARGEST = 512 * 1024**2
 _MOST_FILES = 100_000
+_WORD = re.compile(r"\w+")
 # They grow during a run, which would make it another project for each shard and each resumption.
 _RUNS_LOG = re.compile(r"slurm-[\d_]+\.out|nohup\.out")
 
@@ -39,7 +41,19 @@ class Project:
 
     @functools.cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.archive + repr(self.requirements).encode()).hexdigest()
+        requirements = without_addresses(repr(self.requirements))
+        return hashlib.sha256(self.archive + requirements.encode()).hexdigest()
+
+    def spells(self, name: str) -> bool:
+        """Whether each word of a name stands in the project's Python files, or in their paths."""
+        return self._words.issuperset(_WORD.findall(name))
+
+    @functools.cached_property
+    def _words(self) -> set[str]:
+        with zipfile.ZipFile(io.BytesIO(self.archive)) as archive:
+            paths = [path for path in archive.namelist() if path.endswith(".py")]
+            texts = (f"{path} {archive.read(path).decode(errors='replace')}" for path in paths)
+            return {word for text in texts for word in _WORD.findall(text)}
 
     def unpack(self, folder: Path) -> None:
         with zipfile.ZipFile(io.BytesIO(self.archive)) as archive:

@@ -11,6 +11,7 @@ from .cells import Matrix, Reported
 from .knowledge import inspected, public_failures, release_rows
 from .locks import current_digest
 from .pins import split_pin
+from .redaction import fit_to_publish
 from .results import Result, read_results
 
 
@@ -28,7 +29,9 @@ def make_table(matrix: Matrix, folder: Path, stored: dict[Path, Result]) -> Tabl
     digests = lock_digests(matrix)
     rows = [
         _result_row(
-            each, [path.relative_to(folder).as_posix()], each.lock != digests.get(each.cell)
+            fit_to_publish(each),
+            [path.relative_to(folder).as_posix()],
+            stale=each.lock != digests.get(each.cell) or bool(each.outdated),
         )
         for path, each in stored.items()
     ]
@@ -54,6 +57,10 @@ def _result_row(result: Result, sources: list[str], stale: bool) -> Row:
         where = f"on {card}" if result.device == "real" else "not run on a GPU"
         backend = " in Docker" if result.backend == "docker" else ""
         details.insert(1, f"Decided by {result.decided_by}{backend}; {where}.")
+    if result.outdated:
+        details.append("Out of date: the project or its options have changed since.")
+        if result.outdated["summary"]:
+            details.append(f"The run after that gave no verdict: {result.outdated['summary']}")
     return Row(
         *(result.cell, result.framework, result.package, result.version, result.cuda, result.cudnn),
         *(result.verdict, result.evidence, sources, result.cause, " ".join(details)),

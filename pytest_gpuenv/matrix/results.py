@@ -1,6 +1,7 @@
 """The result of one cell on one kind of machine, and the files that keep it."""
 
 import dataclasses
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from ..findings.report import write_json
 from .cells import Cell
 from .files import MatrixError, read_json
+
+_BUILT_IN = re.compile(r"gpuenv(/[\w-]+)?::\w+")
 
 
 @dataclass(frozen=True)
@@ -35,15 +38,33 @@ class Result:
     project: str | None = None  # the hash of the project whose tests ran, with their options
     notes: list[str] = field(default_factory=list)
     log: list[str] = field(default_factory=list)
+    variables: list[str] = field(default_factory=list)  # the names that --env gave
+    redacted: bool = False  # It holds only what `redaction.py` keeps.
+    #: The date of a later run on a changed project, and that run's summary if it gave no verdict.
+    outdated: dict[str, str] | None = None
+    #: What the run said in full, for the terminal. It is never stored.
+    said: list[str] = field(default_factory=list, compare=False, repr=False)
 
     @property
     def place(self) -> str:
         """The kind of machine and the backend. Results from two places never replace each other."""
         return self.machine["id"] + ("" if self.backend == "local" else f"-{self.backend}")
 
+    def tests_of_project(self, *outcomes: str) -> list[str]:
+        theirs = {name: outcome for name, outcome in self.tests.items() if not is_built_in(name)}
+        return [name for name, outcome in theirs.items() if outcome in outcomes or not outcomes]
+
     def is_as_expected(self, cell: Cell) -> bool:
+        """A cell can expect a fault of its own. That excuses no test of a project."""
         has_verdict = self.verdict != "unknown" and self.decided_by != "declaration"
-        return has_verdict and self.cause == cell.expect
+        return has_verdict and self.cause == cell.expect and not self.tests_of_project("failed")
+
+
+_STORED = [entry.name for entry in dataclasses.fields(Result) if entry.name != "said"]
+
+
+def is_built_in(test: str) -> bool:
+    return _BUILT_IN.fullmatch(test) is not None
 
 
 def read_results(folder: Path, pattern: str = "results/*/*.json") -> dict[Path, Result]:
@@ -52,8 +73,7 @@ def read_results(folder: Path, pattern: str = "results/*/*.json") -> dict[Path, 
 
 def read_result(path: Path) -> Result:
     data = read_json(path, "result")
-    names = (entry.name for entry in dataclasses.fields(Result))
-    result = Result(**{name: data[name] for name in names if name in data})
+    result = Result(**{name: data[name] for name in _STORED if name in data})
     ran_on_a_card = result.device == "real" and all(result.machine.values())
     if "gpu" in result.evidence and not ran_on_a_card:
         raise MatrixError(f"{path}: it claims a GPU, but names no card, capability and driver.")
@@ -61,36 +81,48 @@ def read_result(path: Path) -> Result:
 
 
 def write_result(path: Path, result: Result) -> None:
-    write_json(path, {"format": 1, **dataclasses.asdict(result)})
+    write_json(path, {"format": 1, **{name: getattr(result, name) for name in _STORED}})
 
 
 def save_result(folder: Path, result: Result, current_lock: str | None) -> bool:
     """Add it to those of its place, and say whether it was news."""
     usual = folder / "results" / result.cell / f"{result.place}.json"
-    paths = [*usual.parent.glob(usual.name), *usual.parent.glob(f"{result.place}+*.json")]
-    stored = {path: read_result(path) for path in paths}
-    rivals = {path: other for path, other in stored.items() if not _disagree(result, other)}
-    if any(
-        other == result or _worth(other, result, current_lock) > _worth(result, other, current_lock)
-        for other in rivals.values()
-    ):
+    of_cell = read_results(usual.parent, "*.json")
+    for path, other in of_cell.items():
+        if other.date > result.date:
+            result = _in_the_light_of(other, result)
+        elif (marked := _in_the_light_of(result, other)) != other:
+            write_result(path, marked)
+    here = {p: other for p, other in of_cell.items() if p.stem.partition("+")[0] == result.place}
+    rivals = {path: other for path, other in here.items() if not _disagree(result, other)}
+    worth = _worth(result, current_lock)
+    if any(other == result or _worth(other, current_lock) > worth for other in rivals.values()):
         return False
     beside = usual.with_stem(f"{result.place}+{result.cause or result.verdict}")
-    path = beside if usual in stored and usual not in rivals else usual
+    path = beside if usual in here and usual not in rivals else usual
     write_result(path, result)
-    for outdated in rivals.keys() - {path}:
-        outdated.unlink()
+    for replaced in rivals.keys() - {path}:
+        replaced.unlink()
     return True
 
 
+def _in_the_light_of(later: Result, earlier: Result) -> Result:
+    """A verdict is out of date if its cell was last run on another state of the project."""
+    known_since = earlier.outdated["date"] if earlier.outdated else earlier.date
+    if earlier.verdict == "unknown" or not later.project or later.date < known_since:
+        return earlier
+    mark = {"date": later.date, "summary": later.summary if later.verdict == "unknown" else ""}
+    return dataclasses.replace(earlier, outdated=None if later.project == earlier.project else mark)
+
+
 def _disagree(one: Result, other: Result) -> bool:
-    """Two answers to one question, which are both kept."""
-    same_question = (one.lock, one.project) == (other.lock, other.project)
+    """Two answers to one question, which are both kept. Values of --env may have differed."""
+    same_question = (one.lock, one.project) == (other.lock, other.project) and not one.variables
     answered = "unknown" not in (one.verdict, other.verdict)
     return same_question and answered and one.cause != other.cause
 
 
-def _worth(result: Result, other: Result, current_lock: str | None) -> tuple[bool, bool, str]:
-    """A run that could not tell replaces a verdict only if the project has changed since."""
-    tells = result.verdict != "unknown" or result.project != other.project
-    return result.lock == current_lock, tells, result.date
+def _worth(result: Result, current_lock: str | None) -> tuple[bool, bool, str, bool]:
+    """A run that could not tell never replaces a verdict, however old that is."""
+    tells = result.verdict != "unknown"
+    return tells, result.lock == current_lock, result.date, bool(result.outdated)

@@ -24,7 +24,8 @@ class Journal:
     def __init__(self, jobs: list[Job], folder: Path, where: str) -> None:
         first = jobs[0]
         run = [folder.resolve(), where, code_digest(), first.options]
-        run += [first.project and first.project.digest, [(j.cell.id, j.lock.digest) for j in jobs]]
+        run += [first.project and (first.project.digest, first.project.requirements)]
+        run += [(job.cell.id, job.lock.digest) for job in jobs]
         name = hashlib.sha256(repr(run).encode()).hexdigest()[:16]
         self._folder = first.options.cache_here / "unfinished" / name
 
@@ -51,7 +52,7 @@ def run_jobs(
         journal.add(result)
         save_result(folder, result, result.lock)
         results[result.cell] = result
-        for line in *result.notes, _outcome(cells[result.cell], result):
+        for line in *result.notes, _outcome(cells[result.cell], result), *result.said:
             say(f"[{len(results)}/{len(jobs)}] {result.cell}: {line}")
     journal.clear()
     return [results[name] for name in cells]
@@ -76,4 +77,6 @@ def _outcome(cell: Cell, result: Result) -> str:
     found += " on the GPU" if "gpu" in result.evidence else ", checked without a GPU"
     if result.is_as_expected(cell):
         return f"{found}, as expected" if cell.expect else found
+    if result.cause == cell.expect and result.decided_by != "declaration":
+        return f"{found}, as expected, and a test of the project failed. {result.summary}"
     return f"{found}; expected {cell.expect or 'it to pass'}. {result.summary}"

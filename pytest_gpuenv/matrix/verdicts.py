@@ -1,65 +1,105 @@
 """From the report of a cell's tests to a verdict, and what it rests on."""
 
+import collections
 import datetime
 import platform
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from ..compat.releases import FRAMEWORKS
 from ..compat.versions import agree, minor
-from ..findings.finding import Finding, counted
+from ..findings.finding import NOT_OBSERVED, SIMULATOR_LIMIT, UNKNOWN, Finding, counted
 from ..stack.machine import Machine
-from .blame import Json, errors_of, excuse, faults, is_of_stack
-from .job import Job
+from .blame import Json, errors_of, excuse, faults, is_of_project, is_of_stack
+from .job import CellError, Job
 from .pins import split_pin
+from .redaction import Redactor, meaning_of
 from .results import Result
 
-_BUILT_IN = ("gpuenv/", "gpuenv::")
+_MOST_NAMED = 5
+_KEEPING_ALL = Redactor()
 
 
 def blank_result(job: Job, machine: Machine, backend: str) -> Result:
     cell, now = job.cell, datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
     stack = *split_pin(cell.framework), cell.python, cell.cuda, cell.cudnn
     result = Result(cell.id, job.lock.digest, now, _describe(machine.to_json()), *stack, "")
-    return replace(result, backend=backend, project=job.project_digest)
+    result = replace(result, backend=backend, project=job.project_digest)
+    return replace(result, variables=sorted(job.options.env), redacted=True)
 
 
-def without_verdict(result: Result, summary: str, cause: str | None = None) -> Result:
-    summary = " ".join(summary.split())
-    findings = [Finding(cause, summary).to_json()] if cause else result.findings
-    return replace(result, summary=summary, cause=cause, findings=findings)
+def without_verdict(result: Result, stage: str, error: Exception) -> Result:
+    """The error's text is not stored: an installer's may quote an index's address."""
+    cause = error.cause if isinstance(error, CellError) else None
+    why = meaning_of(cause) if cause else "the run's output says why."
+    summary, said = f"Could not be {stage}: {why}", str(error) or type(error).__name__
+    findings = [Finding(cause, summary).to_json()] if cause else []
+    return replace(result, summary=summary, cause=cause, findings=findings, said=[said])
 
 
-def judge(blank: Result, report: Json, project: Path) -> Result:
+def observed(blank: Result, report: Json) -> Result:
     """The machine and the versions are those that were seen from inside the cell."""
     environment = report["environment"]
     libraries = [lib for entry in environment["frameworks"] for lib in entry["libraries"]]
-    loaded = {lib["name"].partition(".")[0]: lib["version"] for lib in libraries}
+    loaded = _versions(libraries)
     built_for = next((entry.get("cuda") for entry in environment["frameworks"]), None)
-    result = replace(
+    return replace(
         blank,
         machine=_describe(environment),
         cuda=blank.cuda or minor(loaded.get("libcublas") or built_for) or None,
         cudnn=blank.cudnn or loaded.get("libcudnn"),
         device=report["device"],
-        findings=report["findings"],
+        findings=_with_their_tests(report),
         libraries=libraries,
         tests={test["id"]: test["outcome"] for test in report["tests"]},
     )
-    unlike = _unlike_its_declaration(blank, loaded)
-    doubt = _doubt_of_libraries(result) or (
-        None if unlike else _doubt_of_tests(result, report, project)
-    )
+
+
+def judge(blank: Result, report: Json, project: Path, redactor: Redactor = _KEEPING_ALL) -> Result:
+    """All that the run said decides the verdict. Only what `redactor` keeps is in the result."""
+    result = observed(blank, report)
+    unlike = _unlike_its_declaration(blank, _versions(result.libraries))
+    result = _with_verdict(result, unlike, report, project, redactor)
+    summary = " ".join([result.summary, *_tests_that_did_not_pass(result, redactor)])
+    withheld = [] if redactor.only_ours else filter(_decides, result.findings)
+    said = [f"{f['test'] or 'pytest'}: {f['cause']}: {_in_words(f)} {f['fix']}" for f in withheld]
+    said += [f"not checked: {gap}" for gap in report.get("not_checked", [])[:_MOST_NAMED]]
+    return replace(redactor.result(result), summary=summary, said=said)
+
+
+def _with_verdict(
+    result: Result, unlike: Finding | None, report: Json, project: Path, redactor: Redactor
+) -> Result:
+    doubt = _doubt_of_libraries(result)
     if doubt:
-        return replace(result, summary=doubt)
+        own = next(filter(is_of_project, faults(result, project)), None)
+        result = replace(result, summary=doubt, notes=[*result.notes, *([doubt] if own else [])])
+        return _failing(result, redactor.finding(own), "smoke suite") if own else result
     if unlike:
         return _failing(result, unlike.to_json(), "declaration")
+    doubt = _doubt_of_tests(result, report, project, redactor)
+    if doubt:
+        return replace(result, summary=doubt)
     on_gpu = result.device == "real" and "gpuenv::usable_gpu" not in result.tests
     named = all(result.machine.values())
     if _stack_was_checked(result, report):
         result = replace(result, evidence=["loaded", "gpu"] if on_gpu and named else ["loaded"])
-    return _decide(result, on_gpu, project)
+    return _decide(result, on_gpu, project, redactor)
+
+
+def _with_their_tests(report: Json) -> list[Json]:
+    """Each finding gains the key "test". Two tests can have findings that are equal."""
+    owners = collections.defaultdict(list)
+    for test in reversed(report["tests"]):
+        for finding in test.get("findings", ()):
+            owners[repr(finding)].append(test["id"])
+    return [f | {"test": (owners[repr(f)] or [None]).pop()} for f in report["findings"]]
+
+
+def _versions(libraries: list[Json]) -> dict[str, str | None]:
+    return {library["name"].partition(".")[0]: library["version"] for library in libraries}
 
 
 def _stack_was_checked(result: Result, report: Json) -> bool:
@@ -86,32 +126,36 @@ def _doubt_of_libraries(result: Result) -> str | None:
     return None
 
 
-def _doubt_of_tests(result: Result, report: Json, project: Path) -> str | None:
+def _doubt_of_tests(result: Result, report: Json, project: Path, redactor: Redactor) -> str | None:
     if faults(result, project):
         return None
     for finding in errors_of(result):
-        if reason := excuse(finding, result, project):
-            return f"{reason} {_in_words(finding)}"
-    theirs = _outcomes_of_project(result)
-    if result.project and "passed" not in theirs:
-        skipped = "Each marked test was skipped or inconclusive; the log says why."
+        if reason := excuse(finding, result, project, redactor.name):
+            return f"{reason} {_in_words(redactor.finding(finding))}"
+    if result.project and not result.tests_of_project("passed"):
+        skipped = "Each marked test was skipped or inconclusive."
         none = "The project has no marked test, or none was selected. `gpuenv init` writes one."
-        return skipped if theirs else none
+        return skipped if result.tests_of_project() else none
     if not _stack_was_checked(result, report):
         return "The built-in check of CUDA's libraries was deselected; see -m and pytest's addopts."
-    if report["outcome"] == "inconclusive":
+    if result.tests_of_project("inconclusive"):
+        return "Not every marked test gave a result."
+    if report["outcome"] == "inconclusive" or "inconclusive" in result.tests.values():
         return "The smoke suite was inconclusive."
+    if any(finding["cause"] == "nothing-checked" for finding in result.findings):
+        return "No check ran."
     if result.device == "cpu" and not (result.libraries or result.project):
         return "The wheel names no CUDA library that could be tried."
     return None
 
 
-def _decide(result: Result, on_gpu: bool, project: Path) -> Result:
+def _decide(result: Result, on_gpu: bool, project: Path, redactor: Redactor) -> Result:
     fault = next(iter(faults(result, project)), None)
     if fault is None:
         decided_by = "smoke suite" if on_gpu or result.project else "load"
         summary = _passing(result, "a GPU" if on_gpu else "the CPU")
         return replace(result, verdict="works", decided_by=decided_by, summary=summary)
+    fault = redactor.finding(fault)
     if on_gpu:
         return _failing(result, fault, "smoke suite")
     if is_of_stack(fault) and any(library["error"] for library in result.libraries):
@@ -125,9 +169,8 @@ def _passing(result: Result, where: str) -> str:
     if errors_of(result):
         return f"{loads}. This build cannot be imported without a driver, so nothing was trained."
     if result.project:
-        theirs = _outcomes_of_project(result)
-        tests = f"{theirs.count('passed')} of {counted(len(theirs), 'marked test')}"
-        return f"{tests} passed on {where}."
+        passed, theirs = result.tests_of_project("passed"), result.tests_of_project()
+        return f"{len(passed)} of {counted(len(theirs), 'marked test')} passed on {where}."
     return f"{loads}, and the smoke suite passes on {where}."
 
 
@@ -141,8 +184,28 @@ def _in_words(finding: Json) -> str:
     return f"{at}{finding['message'].rstrip('.')}."
 
 
-def _outcomes_of_project(result: Result) -> list[str]:
-    return [outcome for name, outcome in result.tests.items() if not name.startswith(_BUILT_IN)]
+def _tests_that_did_not_pass(result: Result, redactor: Redactor) -> Iterator[str]:
+    """A sentence for each outcome, whatever the verdict is and whatever decided it."""
+    ids = redactor.test_ids(result.tests)
+    reasons = {f["test"]: f for f in reversed(result.findings) if _decides(f)}
+
+    def in_words(test: str) -> str:
+        reason = _in_words(redactor.finding(reasons[test])) if test in reasons else ""
+        is_news = reason not in result.summary
+        return f"{ids[test]} ({reason.rstrip('.')})" if is_news else ids[test]
+
+    for outcome in "failed", "inconclusive", "skipped":
+        tests = result.tests_of_project(outcome)
+        named, others = tests[:_MOST_NAMED], len(tests) - _MOST_NAMED
+        more = f", and {others} more" if others > 0 else ""
+        if tests:
+            yield f"{outcome.capitalize()}: {', '.join(map(in_words, named))}{more}."
+
+
+def _decides(finding: Json) -> bool:
+    """Whether it makes its test fail, or leaves it inconclusive."""
+    is_open = finding["cause"] in (NOT_OBSERVED, UNKNOWN, SIMULATOR_LIMIT)
+    return finding["severity"] == "error" or (is_open and finding["severity"] == "warning")
 
 
 def _describe(environment: Json) -> Json:

@@ -32,7 +32,7 @@ class Row(NamedTuple):
     cause: Optional[str]
     details: str
     python: Optional[str] = None
-    stale: bool = False  # Its cell's lock has changed since.
+    stale: bool = False  # Its cell's lock, or its project, has changed since.
     gpu: Optional[str] = None  # that it ran on
     capabilities: Sequence[str] = ()  # that a passing row holds for
     driver: Optional[str] = None  # the oldest that will do

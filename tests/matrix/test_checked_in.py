@@ -41,6 +41,7 @@ def test_a_result_is_what_it_claims(path):
     assert result.verdict != "unknown", "a run without a verdict is not published; delete it"
     assert result.decided_by != "declaration"
     assert result.log
+    assert result.redacted, "its log may hold values of variables; run it again"
     if result.lock == read_lock(PUBLISHED, cell).digest:
         assert (result.framework, result.package, result.version) == split_pin(cell.framework)
     if "gpu" in result.evidence:

@@ -68,6 +68,24 @@ def test_killing_a_worker_in_mid_cell_loses_and_duplicates_nothing(
     assert [result["cell"] for result in matrix.results] == ["second", "small", "third"]
 
 
+def test_a_variable_of_a_worker_is_shown_and_not_stored(project, matrix, cluster):
+    project.write(f"{TRAINS}        import os; raise ValueError(os.environ['WORKER'])")
+    cluster.add_worker("Zq81only-there", "--resources=GPU=1")
+    del project.env["WORKER"]
+    run = matrix.run("--scheduler", cluster.address)
+    assert (run.status, "ValueError: Zq81only-there" in run.output) == (1, True)
+    assert "Zq81" not in matrix.published()
+
+
+def test_workers_without_the_gpu_erase_no_verdict(project, matrix, cluster):
+    project.write(TRAINS)
+    assert matrix.run().status == 0
+    project.write(f"{TRAINS}        # a comment")
+    cluster.add_worker("a", "--resources=GPU=1")
+    assert matrix.run("--scheduler", cluster.address, "--device=real").status == 3
+    assert [(row["verdict"], row["stale"]) for row in matrix.rows] == [("works", True)]
+
+
 def test_workers_that_take_no_cells_are_not_waited_for(matrix, cluster):
     cluster.add_worker("a")
     run = matrix.run("--scheduler", cluster.address)

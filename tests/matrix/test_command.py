@@ -120,7 +120,8 @@ def test_a_shard_without_a_cell_does_not_stop_the_merge(matrix, tmp_path):
     assert "Took in 1 of 1" in matrix.run("--merge", tmp_path / "1", tmp_path / "2").output
 
 
-def test_a_run_in_which_no_cell_can_run_does_not_pass(capsys, tmp_path):
+@pytest.mark.parametrize("shard", [[], ["--shard=1/2"]])
+def test_a_run_in_which_no_cell_can_run_does_not_pass(capsys, tmp_path, shard):
     folders = f"--folder={PUBLISHED}", f"--results={tmp_path}"
-    assert main([*folders, "--backend=local", "--device=cpu", "*-nvidia-image"]) == 3
+    assert main([*folders, *shard, "--backend=local", "--device=cpu", "*-nvidia-image"]) == 3
     assert "No cell can run without --backend docker" in capsys.readouterr().err

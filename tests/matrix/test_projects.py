@@ -65,6 +65,58 @@ def test_a_need_for_a_gpu_is_no_failure(project, matrix, code, status, said):
     assert said in matrix.rows[0]["details"]
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import os; assert 'DATA' in os.environ, dict(os.environ)",
+        "gpu_accuracy = 0.1; assert gpu_accuracy > 0.9",
+        "open('runs/cuda/weights.pt')",
+        "raise ValueError('the GPU model has 3 layers, not 4')",
+    ],
+)
+def test_to_mention_a_gpu_excuses_nothing(project, matrix, code):
+    project.write(f"{TRAINS}        {code}")
+    assert matrix.run().status == 1
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [("1 / 0", "(test_it.py:7: ZeroDivisionError)"), ("import absent", "ModuleNotFoundError")],
+)
+def test_a_failing_test_is_shown_beside_the_cause_that_its_cell_expects(
+    project, matrix, code, said
+):
+    matrix.declare("small", more='expect = "no-framework"')
+    project.write(TRAINS)
+    assert matrix.run("--pytest-args=--gpu-frameworks=torch").status == 0
+    project.write(f"{TRAINS}        {code}")
+    run = matrix.run("--pytest-args=--gpu-frameworks=torch")
+    assert (run.status, matrix.rows[0]["cause"]) == (1, "no-framework")
+    for text in run.output, matrix.rows[0]["details"]:
+        assert ("Failed: test_it.py::test_it" in text, said in text) == (True, True)
+
+
+def test_a_test_that_failed_before_the_time_limit_fails_the_matrix(project, matrix):
+    hangs = TRAINS.replace("test_it", "test_slow") + "        import time; time.sleep(1000)"
+    project.write(f"{TRAINS}        1 / 0{hangs}")
+    assert matrix.run("--timeout=8").status == 1
+    assert "Failed: test_it.py::test_it." in matrix.rows[0]["details"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["--pytest-args=-k absent"], ["--pytest-args=--absent"], ["--env=A=1", "--timeout=0.01"]],
+)
+def test_a_run_of_no_test_leaves_the_verdict_marked_as_out_of_date(project, matrix, options):
+    project.write(TRAINS)
+    assert matrix.run().status == 0
+    assert matrix.run(*options).status == 3
+    assert [(row["verdict"], row["status"]) for row in matrix.rows] == [("works", "stale")]
+    assert "The run after that gave no verdict" in matrix.rows[0]["details"]
+    assert matrix.run().status == 0
+    assert [row["status"] for row in matrix.rows] == ["expected to work"]
+
+
 def test_mounts_and_variables(project, matrix):
     project.write("rows", "data/train.csv")
     project.write(
@@ -162,8 +214,8 @@ def test_a_continued_line(project, newline):
 def test_settings_that_pytest_refuses_are_quoted(project, matrix):
     project.write("[pytest]\naddopts = --absent", "pytest.ini")
     project.write(TRAINS)
-    assert matrix.run().status == 3
-    assert "unrecognized arguments: --absent" in matrix.results[0]["summary"]
+    run = matrix.run()
+    assert (run.status, "unrecognized arguments: --absent" in run.output) == (3, True)
 
 
 def test_choosing_tests_keeps_the_built_in_checks(project, matrix):

@@ -60,6 +60,21 @@ def test_merging_in_any_order_keeps_the_same(tmp_path, results, kept):
         )
 
 
+@pytest.mark.parametrize("verdict", [WORKS, ON_GPU], ids=["here", "on another machine"])
+def test_a_later_run_on_a_changed_project_outdates_a_verdict_in_any_order(tmp_path, verdict):
+    runs = replace(verdict, project="a"), replace(UNKNOWN, project="b", date=LATER.date)
+    for number, order in enumerate(itertools.permutations(runs)):
+        rows = table_of(tmp_path / str(number), *order, *order).rows
+        assert [row.verdict_in_words for row in rows if row.verdict != "unknown"] == [
+            "stale (works)"
+        ]
+
+
+def test_a_run_without_a_verdict_keeps_that_of_an_earlier_lock(tmp_path):
+    (row,) = table_of(tmp_path, replace(WORKS, lock="old"), UNKNOWN).rows
+    assert row.verdict_in_words == "stale (works)"
+
+
 def test_only_a_gpu_makes_a_cell_known_good(tmp_path):
     on_cpu, on_gpu = table_of(tmp_path, WORKS, ON_GPU).rows
     assert (on_cpu.status, on_cpu.evidence) == ("expected to work", ["inspected", "loaded"])

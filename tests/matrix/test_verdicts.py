@@ -1,8 +1,9 @@
 """From a report of the smoke suite to a result."""
 
 import pytest
-from support.results import LOADS, MISSING, result_of
+from support.results import CELL, LOADS, MISSING, result_of, result_of_tests
 
+from pytest_gpuenv.findings.finding import Finding, not_observed
 from pytest_gpuenv.matrix.cells import Cell
 
 
@@ -101,3 +102,41 @@ def test_a_cell_whose_libraries_were_not_tried_never_passes():
 def test_which_exceptions_count_against_the_cell(message, verdict):
     result = result_of(project="hash", causes=["exception"], severity="error", message=message)
     assert result.verdict == verdict
+
+
+BUG = [Finding("exception", "ZeroDivisionError: division by zero")]
+UNEDITED = [not_observed("The test is still the template.")]
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        {"device": "real", "others": [Finding("shared-memory-too-small", "No room.")]},
+        {"others": [Finding("timeout", "Too slow.")]},
+        {"libraries": [{**LOADS, "path": "/usr/local/cuda/x"}]},
+    ],
+    ids=["a fault of the machine", "a slow test", "a library of the host"],
+)
+def test_no_doubt_hides_a_failing_test(run):
+    result = result_of_tests({"t.py::a": BUG, "t.py::b": run.pop("others", [])}, **run)
+    assert (result.verdict, result.cause) == ("fails", "exception")
+    assert "Failed: t.py::a" in result.summary
+
+
+def test_a_cell_cannot_expect_a_test_to_fail():
+    cell = Cell(CELL.id, CELL.python, CELL.framework, expect="exception")
+    assert not result_of_tests({"t.py::a": BUG}).is_as_expected(cell)
+
+
+@pytest.mark.parametrize("device", ["cpu", "real"])
+def test_the_unedited_template_gives_no_verdict_and_its_own_reason(device):
+    nothing = [Finding("nothing-checked", "No test gave a result.")]
+    tests = {"gpuenv/jax::stack": [], "t.py::a": UNEDITED}
+    result = result_of_tests(tests, device=device, of_run=nothing)
+    assert (result.verdict, result.cause) == ("unknown", None)
+    assert "Inconclusive: t.py::a (The test is still the template)." in result.summary
+
+
+def test_one_passing_test_does_not_speak_for_an_inconclusive_one():
+    result = result_of_tests({"t.py::a": [], "t.py::b": UNEDITED})
+    assert (result.verdict, "Inconclusive: t.py::b" in result.summary) == ("unknown", True)

@@ -53,6 +53,11 @@ class SmallMatrix:
     def results(self):
         return [json.loads(path.read_text()) for path in sorted(self.folder.glob("results/*/*"))]
 
+    def published(self):
+        """All that is stored, and the site."""
+        site = self.run("--table", "--format=html").output
+        return site + "".join(p.read_text() for p in self.folder.rglob("*") if p.is_file())
+
     @property
     def rows(self):
         return json.loads((self.folder / "table.json").read_text())["rows"]

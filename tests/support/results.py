@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_gpuenv.findings.finding import Finding
-from pytest_gpuenv.findings.report import make_report
+from pytest_gpuenv.findings.report import make_report, outcome_of
 from pytest_gpuenv.matrix.cells import Cell
 from pytest_gpuenv.matrix.job import Job
 from pytest_gpuenv.matrix.locks import Lock
@@ -22,10 +22,24 @@ def result_of(
     cell=CELL, project=None, stack_checked=True, message=None,
 ):  # fmt: skip
     findings = [Finding(cause, message or f"{cause}.", severity=severity) for cause in causes]
+    tests = [{"id": test, "outcome": outcome}]
+    return _judged(findings, tests, device, libraries, cell, project, stack_checked)
+
+
+def result_of_tests(tests, device="cpu", libraries=(LOADS,), of_run=()):
+    """Of a project. `tests` has the findings of each test."""
+    entries = [
+        {"id": name, "outcome": outcome_of(found), "findings": [f.to_json() for f in found]}
+        for name, found in tests.items()
+    ]
+    findings = [*(finding for found in tests.values() for finding in found), *of_run]
+    return _judged(findings, entries, device, libraries, CELL, "hash", stack_checked=True)
+
+
+def _judged(findings, tests, device, libraries, cell, project, stack_checked):
     machine = CARD if device == "real" else Machine()
     frameworks = [{"libraries": list(libraries)}] if stack_checked else []
     environment = {**machine.to_json(), "frameworks": frameworks}
-    tests = [{"id": test, "outcome": outcome}]
     report = make_report(findings, device, 0, environment=environment, tests=tests)
     blank = blank_result(Job(cell, Lock([], [])), Machine(), "local")
     return judge(replace(blank, project=project), report, Path())

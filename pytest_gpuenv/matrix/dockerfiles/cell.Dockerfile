@@ -28,12 +28,13 @@ RUN printf '%s\n' > /conda.txt \
     'specs, system = open("/conda.txt").read().splitlines(), rattler.VirtualPackage.detect()' \
     'records = asyncio.run(rattler.solve(sys.argv[1:], specs, virtual_packages=system))' \
     'asyncio.run(rattler.install(records, "/opt/cell", show_progress=False))'
+# conda-meta is removed because it has the channel's address, with any credential in it.
 ARG GPUENV_CONDA_CHANNEL=conda-forge
 ARG UV_DEFAULT_INDEX
 RUN /tools/bin/python /install.py "$GPUENV_CONDA_CHANNEL" \
  && /tools/bin/uv pip install --no-cache --python /opt/cell/bin/python \
     {{ "--require-hashes --no-deps " if locked }}--requirement /requirements.txt \
- && rm -rf ~/.cache \
+ && rm -rf ~/.cache /opt/cell/conda-meta \
  && { /opt/cell/bin/python -m compileall -qq -j0 /opt/cell/lib || true; }
 
 {% block runtime %}{% endblock %}

@@ -1,6 +1,7 @@
 """The Docker backend on small cells. After each test, no container may be left."""
 
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -47,6 +48,37 @@ def test_what_a_cell_gets_and_that_its_image_is_reused(project, matrix, engine):
     online = matrix.run("--mount=data", "--env=WANTED=rows", "--network=host")
     assert (online.status, "reusing the built cell" in online.output) == (1, True)
     assert matrix.results[0]["summary"].startswith("test_it.py:9: AssertionError")
+
+
+def test_a_file_system_within_a_mount_is_read_only_too(project, matrix, tmp_path):
+    inner = tmp_path / "data" / "disk"
+    inner.mkdir(parents=True)
+    project.write(f"{TRAINS}        pytest.raises(OSError, open, 'data/disk/new', 'w')")
+    subprocess.run(["mount", "-t", "tmpfs", "none", inner], check=True)
+    try:
+        assert matrix.run(f"--mount={inner.parent}:data").status == 0
+    finally:
+        subprocess.run(["umount", inner], check=True)
+
+
+def test_the_copy_of_the_project_is_not_written_into_a_mount(project, matrix, tmp_path):
+    project.write("the project's", "out/model.pt")
+    project.write(TRAINS)
+    model = tmp_path / "runs" / "model.pt"
+    model.parent.mkdir()
+    model.write_text("trained")
+    assert matrix.run(f"--mount={model.parent}:out:rw").status == 0
+    assert model.read_text() == "trained"
+
+
+def test_an_image_does_not_hold_its_channels_address(project, matrix):
+    project.write(f"{TRAINS}        import os; assert not os.path.exists('/opt/cell/conda-meta')")
+    assert matrix.run().status == 0
+
+
+def test_a_test_that_failed_before_the_time_limit(project, matrix, tmp_path):
+    project.write(f"{TRAINS}        1 / 0{WAITS.replace('test_it', 'test_slow')}")
+    assert matrix.run("--timeout=10", f"--mount={tmp_path}:/marks:rw").status == 1
 
 
 def test_a_cell_on_an_image_of_its_own_and_its_export(project, matrix, engine):

@@ -1,0 +1,132 @@
+"""What a result may keep of a run. Results are published, and a test can print any secret.
+
+Searching text for secrets cannot be complete, so no text is kept that a project's code could have
+written. Its causes are kept, and the names that already stand in its source.
+"""
+
+import collections
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..findings.causes import catalogue
+from ..findings.finding import NOT_OBSERVED
+from .blame import Json, is_of_stack
+from .hiding import HIDDEN, Hider, without_addresses
+from .results import Result, is_built_in
+
+_TYPE = re.compile(r"(?:E +)?(?:[a-z_]\w*\.)*([A-Z]\w*)(?::|$)")
+_USUAL_TYPE = re.compile(r"[A-Za-z]*(Error|Exception)|Failed")
+_PASSING = re.compile(r"\d+ of \d+ marked tests? passed on (the CPU|a GPU)\.")
+_TYPE_AT_LINE = re.compile(r"\w[\w./-]*\.py:\d+: [A-Za-z]*(Error|Exception)\b")
+
+
+@dataclass(frozen=True)
+class Redactor:
+    hider: Hider = field(default_factory=Hider)
+    #: Nothing ran but the built-in checks, so their text is kept, without values and addresses.
+    only_ours: bool = True
+    #: Whether the project's own files spell this name.
+    is_in_source: Callable[[str], bool] = bool
+
+    def name(self, name: str) -> str:
+        return name if self.is_in_source(name) else HIDDEN
+
+    def test_ids(self, ids: Iterable[str]) -> dict[str, str]:
+        """The stored id of each test. Its parameters are replaced by a number."""
+        stored, seen = {}, collections.Counter[str]()
+        for full in ids:
+            name = full if is_built_in(full) else self.name(full.partition("[")[0])
+            seen[name] += name != full
+            stored[full] = full if name == full else f"{name}[{seen[name]}]"
+        return stored
+
+    def finding(self, finding: Json) -> Json:
+        hide, location = self.hider.hide, finding["location"]
+        is_own = location and re.match(r"\w", location["file"])  # not outside the project
+        location = location if is_own and self.is_in_source(location["file"]) else None
+        if self.only_ours:
+            message, evidence = hide(finding["message"]), list(map(hide, finding["evidence"]))
+            fix = self.hider.hide_values(finding["fix"])
+        else:
+            cause = catalogue().get(finding["cause"])
+            message, evidence, fix = self._message(finding), [], cause.fix if cause else ""
+        kept = {key: finding[key] for key in ("cause", "severity")}
+        return kept | {"message": message, "evidence": evidence, "fix": fix, "location": location}
+
+    def result(self, result: Result) -> Result:
+        """All but its summary and notes, which are made of our own words and of these parts."""
+        ids = self.test_ids(result.tests)
+        return replace(
+            result,
+            findings=[self.finding(f) | {"test": ids.get(f["test"])} for f in result.findings],
+            libraries=list(map(self._library, result.libraries)),
+            tests={ids[name]: outcome for name, outcome in result.tests.items()},
+            log=list(map(self.hider.hide, result.log)) if self.only_ours else [],
+        )
+
+    def _message(self, finding: Json) -> str:
+        of_the_cell = is_built_in(finding["test"] or "") and is_of_stack(finding)
+        if finding["cause"] == NOT_OBSERVED or (of_the_cell and not finding["location"]):
+            return self.hider.hide(finding["message"])
+        raised = _TYPE.match(finding["message"]) if finding["cause"] == "exception" else None
+        if raised and (_USUAL_TYPE.fullmatch(raised[1]) or self.is_in_source(raised[1])):
+            return self.hider.hide(raised[1])
+        return meaning_of(finding["cause"])
+
+    def _library(self, library: Json) -> Json:
+        texts = {key: library.get(key) for key in ("path", "error")}
+        return library | {k: self.hider.hide(v) for k, v in texts.items() if isinstance(v, str)}
+
+
+def meaning_of(cause: str) -> str:
+    return catalogue()[cause].meaning if cause in catalogue() else f"{cause}."
+
+
+def fit_to_publish(result: Result) -> Result:
+    """A result that lacks the mark `redacted` may hold all that its run printed."""
+    if result.redacted:
+        return result
+    hider = Hider(os.environ.items(), public_facts(result))
+    # Its project is not at hand, so only the names of Python files and their tests are trusted.
+    redactor = Redactor(hider, not may_hold_secrets(result), lambda name: ".py" in name)
+    findings = [f | {"test": None} for f in result.findings if _is_whole(f)]
+    return replace(
+        redactor.result(replace(result, findings=findings)),
+        summary=hider.hide(result.summary) if redactor.only_ours else _safe_summary(result),
+        notes=list(map(without_addresses, result.notes)),
+        redacted=True,
+    )
+
+
+def may_hold_secrets(result: Result) -> bool:
+    """It may have kept what a project's tests or a failing installer printed."""
+    return not result.redacted and bool(result.project or result.verdict == "unknown")
+
+
+def public_facts(result: Result) -> str:
+    stack = result.cell, result.framework, result.package, result.version, result.python
+    libraries = [(lib.get("name"), lib.get("version")) for lib in result.libraries]
+    paths = [lib["path"] for lib in result.libraries if str(lib.get("path")).startswith("<cell>")]
+    checks = [pair for pair in result.tests.items() if is_built_in(pair[0])]
+    facts = result.cuda, result.cudnn, result.device, result.machine, libraries, paths, checks
+    return repr((stack, facts))
+
+
+def _safe_summary(result: Result) -> str:
+    ours = _PASSING.fullmatch(result.summary) or _TYPE_AT_LINE.match(result.summary)
+    if ours:
+        return f"{ours[0].rstrip('.')}."
+    return meaning_of(result.cause) if result.cause else "Its text is withheld; run it again."
+
+
+def _is_whole(finding: dict[str, Any]) -> bool:
+    """A result's schema says nothing of what its findings hold."""
+    location, evidence = finding.get("location", ""), finding.get("evidence")
+    if not (isinstance(evidence, list) and isinstance(location, dict | None)):
+        return False
+    texts = [finding.get(key) for key in ("cause", "severity", "message", "fix")]
+    file = location.get("file") if location else ""
+    return all(isinstance(text, str) for text in (*texts, *evidence, file))
