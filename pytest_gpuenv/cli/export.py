@@ -9,7 +9,7 @@ from ..matrix.files import MatrixError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Example: gpuenv export tf2.10-cuda11.2-cudnn8.1 > Dockerfile"
+    parser.epilog = "Example: gpuenv export tf2.10-cuda11.2-cudnn8.1 > cell.Dockerfile"
     add = parser.add_argument
     add("name", metavar="NAME", help="a cell's id, or a name from `gpuenv table`")
     add("--format", choices=["dockerfile", "conda"], default="dockerfile")

@@ -127,7 +127,7 @@ def _needs(row: Row) -> Markup:
 
 
 def _commands(row: Row) -> Iterator[Markup]:
-    export = f"gpuenv export {row.name} > Dockerfile"
+    export = f"gpuenv export {row.name} > {row.name}.Dockerfile"
     for lines in filter(None, [row.install, [export]]):
         code = tag("pre", (tag("code", f"{line}\n") for line in lines))
         yield tag(

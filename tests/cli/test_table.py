@@ -42,3 +42,8 @@ def test_the_sites_cards_have_the_capabilities_that_check_gives_them():
 def test_the_site_is_the_same_in_any_encoding(capsys):
     main(["table", "--format=html"])
     assert max(capsys.readouterr().out) < "\x80"
+
+
+def test_no_command_of_the_site_overwrites_a_projects_dockerfile(capsys):
+    assert main(["table", "--format=html"]) == 0
+    assert "&gt; Dockerfile" not in capsys.readouterr().out
