@@ -74,4 +74,6 @@ def _parts(value: str) -> Iterator[str]:
 
 
 def _as_word(text: str) -> str:
-    return rf"(?<!\w){re.escape(text)}(?!\w)"
+    """A path such as /bin is no word of its own in /usr/bin, or in <cell>/bin."""
+    before = r"[\w>]" if text.startswith("/") else r"\w"
+    return rf"(?<!{before}){re.escape(text)}(?!\w)"

@@ -65,7 +65,8 @@ def judge(blank: Result, report: Json, project: Path, redactor: Redactor = _KEEP
     summary = " ".join([result.summary, *_tests_that_did_not_pass(result, redactor)])
     withheld = [] if redactor.only_ours else filter(_decides, result.findings)
     said = [f"{f['test'] or 'pytest'}: {f['cause']}: {_in_words(f)} {f['fix']}" for f in withheld]
-    said += [f"not checked: {gap}" for gap in report.get("not_checked", [])[:_MOST_NAMED]]
+    if result.project and report.get("not_checked"):
+        said.append(f"Not checked: {'; '.join(report['not_checked'][:_MOST_NAMED])}.")
     return replace(redactor.result(result), summary=summary, said=said)
 
 

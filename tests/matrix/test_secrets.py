@@ -133,6 +133,7 @@ def test_the_log_of_the_built_in_checks_is_kept_without_values(project, matrix):
     [
         ("/a/Zq81:/b", "dlerror; LD_LIBRARY_PATH: <cell>/lib:/b", "dlerror; LD_LIBRARY_PATH: *"),
         ("/opt/Zq81:/b", "in /opt/Zq81/libcuda.so", "in */libcuda.so"),
+        ("/bin:/b", "<cell>/bin/python or /bin/sh", "<cell>/bin/python or */sh"),
         ("--a=1 --key=Zq81Zq81", "Unknown flag: Zq81Zq81", "Unknown flag: *"),
         ("Zq81\nit's Zq81", repr("Zq81\nit's Zq81"), '"*"'),
         ("Zq81abcdefghijklmnop", "'Zq81abcd...ijklmnop'", "'*...*'"),
