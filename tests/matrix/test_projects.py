@@ -68,7 +68,7 @@ def test_a_need_for_a_gpu_is_no_failure(project, matrix, code, status, said):
 @pytest.mark.parametrize(
     "code",
     [
-        "import os; assert 'DATA' in os.environ, dict(os.environ)",
+        "import os; assert 'DATA' in [name for name in os.environ if 'CUDA' in name]",
         "gpu_accuracy = 0.1; assert gpu_accuracy > 0.9",
         "open('runs/cuda/weights.pt')",
         "raise ValueError('the GPU model has 3 layers, not 4')",

@@ -89,7 +89,7 @@ def test_tests_that_come_from_a_mount(project, matrix, tmp_path):
 @pytest.mark.parametrize(
     ("line", "status"),
     [
-        ("--index-url {}/simple\nabsent", 3),
+        ("--no-index\n--find-links {}/absent\nabsent", 3),
         ("absent @ {}/absent-1-py3-none-any.whl?key=Zq81", 3),
         ("iniconfig @ {}/iniconfig-9.0-py3-none-any.whl", 0),
     ],
