@@ -30,6 +30,7 @@ _OPTIONS = (
     ("max-ram", "SIZE", "string", "Stop a test at this much RAM. Default: when little is left."),
     ("report", "FILE", "string", "Write a JSON report."),
     ("strict", None, "bool", "Fail inconclusive tests instead of skipping them."),
+    ("overwrite", None, "bool", "Let tests on the simulated GPU change files that were there."),
 )
 
 

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any, Callable, ClassVar, Dict, List, Optional
 
 from ..frameworks.adapter import Adapter
-from ..frameworks.calls import LOADER_WORKERS_SIGNALS, watch_for_clues
+from ..frameworks.calls import LOADER_WORKERS_SIGNALS, watch_for_clues, watch_launches
+from ..frameworks.project import unwatched_libraries
 from ..simulate import errors
 from ..supervise.heartbeat import Heartbeat
 from ..watch.recorder import Recorder
 from ..watch.recording import TRAINING, Recording
 from ..watch.transport import pack
+from .ending import Ending
 from .failures import Failures
 from .threads import ThreadLog
 
@@ -28,7 +30,7 @@ class Agent:
         self.folder = folder
         self.recorder = Recorder()
         self.adapters: List[Adapter] = []
-        self.at_limit: Optional[float] = None  # when it reached the limit on steps
+        self.ending = Ending(folder, self.recorder)
         self.failures = Failures(self.recorder)
         self._threads = ThreadLog(self.recorder, self.failures)
         self._ended = False
@@ -60,8 +62,10 @@ class Agent:
         recorder = self.recorder
         recorder.publish = self.beat
         watch_for_clues(recorder)
+        watch_launches(recorder)
         self.failures.attach()
         self._threads.attach()
+        self.ending.attach()
         atexit.register(self._finish)
         recorder.wrap(os, "_exit", self._exit)
         recorder.wrap_if_there("multiprocessing.queues:SimpleQueue.put", self._hand_over)
@@ -84,7 +88,9 @@ class Agent:
             "clues": self._clues(),
             "failures": self.failures.to_json(),
             "limits": [finding.to_json() for finding in (*errors.broken, *errors.limits_met)],
-            "at_limit": self.at_limit,
+            "at_limit": self.ending.at_limit,
+            "held_by": self.ending.held_by(),
+            "stopping": self.ending.requested,
             "ended": self._ended,
         }
 
@@ -101,6 +107,8 @@ class Agent:
         self.beat()  # The last look at the weights may itself crash or hang.
         self._last_recording = self.recorder.recording
         with contextlib.suppress(Exception):  # A GPU that has failed fails again.
+            if self._last_recording:
+                self._last_recording.other_libraries = unwatched_libraries(self.adapters)
             self.recorder.stop()
         self._ended = True
         self.beat()
@@ -137,7 +145,7 @@ class Agent:
         self._inherited += [self.recorder.recording, self._heartbeat]
         self.recorder.start()
         self.forget()
-        self.at_limit = None
+        self.ending.reset()
         self._ended = self.failures.in_worker = False
         with contextlib.suppress(OSError, RuntimeError):  # The run is over.
             self._heartbeat = Heartbeat(self.folder, self._status)

@@ -3,10 +3,9 @@
 import os
 from pathlib import Path
 
-from ..frameworks.calls import watch_input, watch_saving
+from ..frameworks.calls import watch_input, watch_milestones
 from ..frameworks.registry import adapters_of, attach, built_in
 from .agent import Agent
-from .limit import StepLimit
 from .orders import Orders
 
 # A rank's own children inherit its variables, and are no ranks.
@@ -22,8 +21,8 @@ def from_environment() -> None:
     attach(agent.adapters, agent.recorder)
     watch_input(agent.recorder)
     if orders.steps is not None:
-        watch_saving(agent.recorder)
-        agent.recorder.gate = StepLimit(agent, orders.steps)
+        watch_milestones(agent.recorder)
+        agent.ending.limit_steps(orders.steps)
     recording = agent.recorder.start()
     local_rank = os.environ.get("LOCAL_RANK", "")
     rank = os.environ.get("RANK", local_rank)

@@ -1,13 +1,12 @@
 """Remembers the threads that can no longer, or could never, feed a queue."""
 
 import collections
-import contextlib
-import os
 import threading
 from typing import Any, Callable, Deque, Dict, List
 
 from ..diagnose.exceptions import exception_finding
 from ..findings.frames import caller_location, is_user_file
+from ..supervise.heartbeat import native_thread_id
 from ..watch.recorder import Recorder
 from .failures import Failures
 
@@ -44,7 +43,8 @@ class ThreadLog:
 
         def noting_run() -> None:
             vars(thread).pop("run", None)  # or the thread would refer to itself
-            _give_native_id(thread)
+            if not hasattr(thread, "native_id"):  # It tells which thread uses the CPU.
+                thread.native_id = native_thread_id()
             try:
                 run()
             except Exception as error:
@@ -61,13 +61,6 @@ class ThreadLog:
         at = f" at {finding.location}" if finding.location else ""
         self._ended.append(f"{name} died{at}: {finding.message}")
         self._failures.in_thread(name, error)
-
-
-def _give_native_id(thread: Any) -> None:
-    """Python has it only from 3.8 on. It tells which thread uses the CPU."""
-    if not hasattr(thread, "native_id"):
-        with contextlib.suppress(OSError, ValueError):
-            thread.native_id = int(os.path.basename(os.readlink("/proc/thread-self")))
 
 
 def _runs_users_code(thread: threading.Thread) -> bool:

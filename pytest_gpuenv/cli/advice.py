@@ -23,7 +23,9 @@ def pointing_to_run(findings: Iterable[Finding]) -> List[Finding]:
 def reword(text: str) -> str:
     """The plugin's options begin with --gpu-, and its advice for tests is of no use to a script."""
     text = re.sub(r" ?(In a test,|A shared fixture)[^\n]*?\.(?= |$)", "", text, flags=re.MULTILINE)
-    return re.sub(r"--gpu-(?=device|stall|max-ram)", "--", text).replace("min_steps", "--min-steps")
+    return re.sub(r"--gpu-(?=device|stall|max-ram|overwrite)", "--", text).replace(
+        "min_steps", "--min-steps"
+    )
 
 
 def _with_gpus_hidden(finding: Finding) -> Finding:

@@ -42,9 +42,11 @@ def add_arguments(parser: Any) -> None:
     add("--steps", metavar="N", type=values.whole_number(1), help="stop after N optimizer steps")
     add("--min-steps", metavar="N", type=values.whole_number(0), default=1,
         help="fail with fewer steps; 0 allows inference (default: 1)")  # fmt: skip
+    add("--overwrite", action="store_true",
+        help="let a run that is simulated or cut short change earlier files")  # fmt: skip
     add("--no-placement", action="store_true", help="do not check that the work ran on the GPU")
-    add("--stall", metavar="SECONDS", type=values.seconds, default=300,
-        help="stop after this long without progress (default: 300)")  # fmt: skip
+    add("--stall", metavar="SECONDS", type=values.seconds,
+        help="stop after this long without progress (default: 300, unless it prints)")  # fmt: skip
     add("--timeout", metavar="SECONDS", type=values.seconds, default=math.inf,
         help="stop after this long in all (default: never)")  # fmt: skip
     add("--max-ram", metavar="SIZE", type=values.size,
@@ -56,7 +58,7 @@ def add_arguments(parser: Any) -> None:
 
 def main(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     settings = _settings(parser, options)
-    machine = read_machine() if settings.device == "real" else Machine()
+    machine = _machine(settings)
     blocked = obstacles(machine, settings.arguments) if settings.device == "real" else []
     if blocked:
         _say("gpuenv: no GPU is usable, so the script was not started.")
@@ -68,9 +70,9 @@ def main(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     findings = for_a_script(_findings(run, settings), settings.device)
     simulated = settings.device == "simulated"
     hardware = settings.cards.describe() if simulated else machine.describe(settings.device)
-    _show(findings, run, f"{settings.device} ({hardware})")
+    _show(findings, run, settings, f"{settings.device} ({hardware})")
     if options.report:
-        report = make_report(findings, settings.device, run.job.steps, **figures(run))
+        report = make_report(findings, settings.device, run.job.steps, **figures(run, settings))
         try:
             write_json(options.report, report)
         except OSError as error:
@@ -88,7 +90,14 @@ def _settings(parser: argparse.ArgumentParser, options: argparse.Namespace) -> S
     arguments = _python_arguments(parser, options.module, options.script)
     device = choose_device(options.device, lambda: frameworks_of(arguments))
     checks = options.steps, options.min_steps, not options.no_placement
-    return Settings(arguments, device, limits, *checks, options.cards)
+    return Settings(arguments, device, limits, *checks, options.cards, options.overwrite)
+
+
+def _machine(settings: Settings) -> Machine:
+    """CUDA's first start on a machine runs a setuid helper, which a trial's processes cannot."""
+    if settings.device != "real":
+        return Machine()
+    return read_machine(start_cuda=settings.may_be_a_trial)._replace(cuda_driver=None)
 
 
 def _python_arguments(
@@ -115,13 +124,13 @@ def _findings(run: Run, settings: Settings) -> List[Finding]:
         findings = with_reasons(findings, run.frameworks)
     if settings.device == "simulated":
         findings = reconsider(findings, run.limits)
-    return gravest_first(findings)
+    return gravest_first([*findings, *run.trial.findings()])
 
 
-def _show(findings: List[Finding], run: Run, device: str) -> None:
+def _show(findings: List[Finding], run: Run, settings: Settings, device: str) -> None:
     if findings:
         _say(f"\n{render(findings)}")
-    _say("\n".join([f"\ngpuenv: {outcome_of(findings)}", *summary_lines(run, device)]))
+    _say("\n".join([f"\ngpuenv: {outcome_of(findings)}", *summary_lines(run, settings, device)]))
 
 
 def _say(text: str) -> None:

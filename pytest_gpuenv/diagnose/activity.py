@@ -24,7 +24,10 @@ _LOADER = re.compile(
 )
 _QUEUE = re.compile(r"/queue\.py:get$|/multiprocessing/queues\.py:get$")
 _POOL = re.compile(r"/futures/_base\.py:result$|/multiprocessing/pool\.py:next$")
-_SOCKET = re.compile(r"/(socket|ssl)\.py:(read|readinto|recv)$")
+_NETWORK = re.compile(r"/(ssl|http/client|ftplib)\.py:|/socket\.py:(?!accept)")
+_SAVING = re.compile(r"(save|savez|savez_compressed|save_(file|model|pretrained|weights)|to_disk)$")
+_PASSWORD = re.compile(r"/getpass\.py:")
+_JOINING_A_THREAD = re.compile(r"/threading\.py:(join|_shutdown)$")
 _FLUSHING = re.compile(r"/multiprocessing/queues\.py:_finalize_join$")
 _OFFERING = re.compile(r"/queues?\.py:put$|/pytest_gpuenv/.*:run_into_queue$")
 _LOADER_WORKER = re.compile(r"/torch/utils/data/_utils/worker\.py:_worker_loop$")
@@ -44,6 +47,8 @@ def in_debugger(stack: Stack) -> bool:
 
 
 def reads_the_keyboard(stack: Stack) -> bool:
+    if _innermost(_PASSWORD, stack) is not None:
+        return True
     return bool(stack) and bool(re.search(r"\binput\(|\bstdin\b", source_of(stack[-1])))
 
 
@@ -78,10 +83,21 @@ def flushes_a_queue(stack: Stack) -> bool:
     return _innermost(_FLUSHING, stack) is not None
 
 
-def reads_a_socket(stack: Stack) -> bool:
-    if _innermost(_SOCKET, stack) is not None:
-        return True
-    return bool(stack) and bool(re.search(r"\.recv(_into)?\(", source_of(stack[-1])))
+def blocks_on_a_queue(stack: Stack) -> bool:
+    return offers_to_a_queue(stack) or queue_awaited(stack) is not None
+
+
+def talks_to_a_server(stack: Stack) -> bool:
+    return _innermost(_NETWORK, stack) is not None
+
+
+def joins_a_thread(stack: Stack) -> bool:
+    return _innermost(_JOINING_A_THREAD, stack) is not None
+
+
+def saves(stack: Stack) -> bool:
+    """Whether it is inside a library's function for saving."""
+    return any(_SAVING.match(frame.function) and not is_user_file(frame.file) for frame in stack)
 
 
 def is_loader_worker(stack: Stack) -> bool:

@@ -1,12 +1,11 @@
 """Why a supervised run ended badly, when several of its processes may have failed."""
 
-import math
 import signal
 from typing import Dict, List, Optional, Tuple
 
 from ..findings.finding import WARNING, Finding
 from ..findings.frames import Stack, describe_own, user_location
-from .activity import in_collective, is_loader_worker, waits_for_input
+from .activity import in_collective, is_loader_worker, saves, waits_for_input
 from .ranks import collective_finding, ranks_of
 from .signs import echoes_a_child
 from .snapshot import Failure, Process, Snapshot
@@ -52,7 +51,7 @@ def ending_findings(snapshot: Snapshot) -> List[Finding]:
         finding = _attributed(snapshot, process, failure)
         if failure is own:
             causes += [] if echo else [(process, failure, finding)]
-        elif failure.trained or not (trained or own) or (echo and process is not snapshot.main):
+        elif _matters(failure) or not (trained or own) or (echo and process is not snapshot.main):
             causes.append((process, failure, finding))
         else:
             asides.append(finding._replace(severity=WARNING))
@@ -72,16 +71,25 @@ def findings_despite_stop(snapshot: Snapshot, stopped_at: Dict[int, float]) -> L
         failures = [f for f in process.failures if f.time < first and (f.thread or not went_on)]
         return process._replace(failures=failures)
 
-    in_clean_up = [
-        _attributed(snapshot, process, failure)
+    late = [
+        _in_clean_up(_attributed(snapshot, process, failure), failure)
         for process, failure in _failures(snapshot)
-        if failure is process.failure
-        and failure.time >= stopped_at.get(process.pid, math.inf)
+        if failure.time >= first
+        and (saves(failure.stack) or (failure is process.failure and process.pid in stopped_at))
         and failure.finding.cause not in ("crashed", "collective-timeout")
     ]
-    # An exception of no known kind may only mean that the code expected its loop to finish.
-    late = [f._replace(severity=WARNING) if f.cause == "exception" else f for f in in_clean_up]
     return ending_findings(Snapshot([*map(earlier, snapshot.processes)])) + _distinct(late)
+
+
+def _in_clean_up(finding: Finding, failure: Failure) -> Finding:
+    """An exception of no known kind may only mean that the code expected its loop to finish."""
+    is_excused = finding.cause == "exception" and not saves(failure.stack)
+    return finding._replace(severity=WARNING) if is_excused else finding
+
+
+def _matters(failure: Failure) -> bool:
+    """A helper that dies while it trains or saves loses the run's work."""
+    return failure.trained or saves(failure.stack)
 
 
 def _failures(snapshot: Snapshot) -> List[Tuple[Process, Failure]]:

@@ -44,6 +44,11 @@ def is_user_file(path: str) -> bool:
     return not os.path.normpath(path).startswith(tuple(_not_users))
 
 
+def is_installed(path: str) -> bool:
+    """Whether a file belongs to a package, and not to the project or the standard library."""
+    return _INSTALLED_OR_GENERATED.search(path) is not None
+
+
 def disown(path: str) -> None:
     """Never blame this file, wherever it lies: it only watches the user's code."""
     if is_user_file(path):

@@ -1,9 +1,10 @@
-"""Library calls that are watched by name alone, for evidence and for a script's summary.
+"""Library calls that are watched by name alone, for progress, evidence and a script's summary.
 
 Many of the names are private. No verdict depends on them, so one that has moved is left out.
 """
 
 import contextlib
+import functools
 import os
 import sys
 from typing import Any, Callable, Optional
@@ -48,6 +49,17 @@ _SAVES = (
     "torch.jit._serialization:save",
     "torch.serialization:save",
 )
+_EVALUATES = (
+    *(f"{model}.{method}" for model in _KERAS_MODELS for method in ("evaluate", "predict")),
+    "spacy.language:Language.evaluate",
+    "torch.nn.modules.module:Module.eval",
+)
+# These start work on a GPU without the framework's dispatcher.
+_LAUNCHES = (
+    "torch._inductor.output_code:CompiledFxGraph.__call__",
+    "torch.cuda.graphs:CUDAGraph.replay",
+    "triton.runtime.jit:JITFunction.run",
+)
 #: It replaces the handlers that tell where a crash happened.
 LOADER_WORKERS_SIGNALS = "torch.utils.data._utils.signal_handling:_set_worker_signal_handlers"
 _DISTRIBUTED = "torch.distributed.distributed_c10d"
@@ -66,16 +78,29 @@ def watch_input(recorder: Recorder) -> None:
         recorder.wrap_if_there(target, read_input)
 
 
-def watch_saving(recorder: Recorder) -> None:
-    def save(original: _Call, *args: Any, **kwargs: Any) -> Any:
+def watch_milestones(recorder: Recorder) -> None:
+    """Note whether the script saves and evaluates once it has trained."""
+
+    def reach(milestone: str, original: _Call, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         result = original(*args, **kwargs)
         if recorder.recording and recorder.recording.steps:
-            recorder.recording.saved = True
+            setattr(recorder.recording, milestone, True)
         return result
 
-    for target in _SAVES:
-        recorder.wrap_if_there(target, save)
+    for milestone, targets in ("saved", _SAVES), ("evaluated", _EVALUATES):
+        for target in targets:
+            recorder.wrap_if_there(target, functools.partial(reach, milestone))
+
+
+def watch_launches(recorder: Recorder) -> None:
+    def launch(original: _Call, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        recorder.computed()
+        return original(*args, **kwargs)
+
+    for target in _LAUNCHES:
+        recorder.wrap_if_there(target, launch)
 
 
 def watch_for_clues(recorder: Recorder) -> None:

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Iterable, Iterator, List, Sequence, Set
 
-from ..findings.frames import is_user_file
+from ..findings.frames import is_installed, is_user_file
 from .adapter import Adapter
 from .registry import built_in
 
@@ -19,6 +19,11 @@ _TENSORFLOW_1_CODE = re.compile(
     rb"^[^#\n]{0,200}\btf\.(Session|placeholder|contrib[\w.]+)\("
     rb"|^[ \t]*(import|from) tensorflow(\.| import )contrib\b",
     re.MULTILINE,
+)
+# Libraries that train models by themselves, most of them on a GPU.
+_OTHER_TRAINERS = (
+    *("caffe", "catboost", "chainer", "cntk", "cuml", "lightgbm", "mindspore", "mlx", "mxnet"),
+    *("oneflow", "paddle", "theano", "thundersvm", "tinygrad", "xgboost"),
 )
 _TOOLING = (".git", ".hg", ".nox", ".tox", "__pycache__", "node_modules", "gpuenv-results")
 
@@ -33,6 +38,21 @@ def used_frameworks(adapters: Sequence[Adapter]) -> List[Adapter]:
     installed = [adapter for adapter in adapters if adapter.package_folder()]
     direct = [adapter for adapter in installed if named & {adapter.name, *adapter.companions}]
     return direct or [adapter for adapter in installed if adapter.imported()]
+
+
+def unwatched_libraries(adapters: Sequence[Adapter]) -> List[str]:
+    """Those that this process has imported, and that may have trained unseen.
+
+    Where no framework that we watch was imported, that is any package that the project names.
+    """
+    known = [name for name in _OTHER_TRAINERS if name in sys.modules]
+    watched = (name for adapter in adapters for name in (adapter.name, *adapter.companions))
+    if known or any(name in sys.modules for name in watched):
+        return known
+    script = [Path(name) for name in sys.argv[:1] if name.endswith(".py") and is_user_file(name)]
+    named = imported_by([*script, *_loaded_user_files()]) - {"pytest", "pytest_gpuenv"}
+    files = {name: getattr(sys.modules.get(name), "__file__", None) for name in sorted(named)}
+    return [name for name, file in files.items() if file and is_installed(file)]
 
 
 def frameworks_in(sources: Iterable[Path], requirements: Iterable[str]) -> List[str]:

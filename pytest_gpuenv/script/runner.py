@@ -1,30 +1,37 @@
 """Starts the script, and stays with it until it ends or must be stopped."""
 
 import math
+import signal
 import sys
 import time
 from pathlib import Path
-from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Set
+from typing import Callable, Collection, List, NamedTuple, Optional, Sequence, Set
 
 from ..agent.devices import variables_for
 from ..agent.orders import Orders
-from ..diagnose import activity
 from ..diagnose.endings import findings_despite_stop, signal_name
 from ..diagnose.snapshot import Snapshot
+from ..findings.causes import catalogue
 from ..findings.finding import WARNING, Finding, errors, not_observed, render
 from ..frameworks.plugins import adapter_plugins
-from ..supervise.members import Member
+from ..supervise.channel import Launch, Message
 from ..supervise.process import Process
+from ..supervise.stopping import GRACE_SECONDS
 from ..supervise.supervision import FaultError, Supervision
+from ..supervise.tree import Tree, command_of
+from ..trial.outcome import Outcome
 from ..watch.job import Job
 from ..watch.recording import Recording
 from ..watch.transport import unpack
 from .settings import Settings
 from .signals import Signals
+from .terminal import Terminal
 from .verdict import judge_so_far
+from .winding_down import WindingDown
 
 # Time to end after a second Ctrl-C, for a script in native code that cannot hear it.
-_GRACE_SECONDS = 3
+_SECOND_INTERRUPT_SECONDS = 3
+_HELPERS_END_SECONDS = 1
 _SILENCE_WORTH_EXPLAINING = 3
 _JUDGE_EVERY_SECONDS = 10
 
@@ -39,50 +46,107 @@ class Run(NamedTuple):
     complete: bool = False  # It reached its end or the step limit.
     at_limit: bool = False
     signal: Optional[int] = None  # that it was interrupted by
+    interrupted: bool = False  # even if it then exited with status 0
     limits: Sequence[Finding] = ()  # of the simulated GPU
+    going_on: Sequence[str] = ()  # the commands that it left running
+    trial: Outcome = Outcome()
 
 
 class Runner:
     def __init__(self, settings: Settings, notify: Callable[[str], None]) -> None:
         self._settings, self._notify = settings, notify
-        self._signals = Signals()
+        self._signals, self._terminal = Signals(), Terminal()
         self._before_interrupt: List[Finding] = []
         self._kill_at = math.inf
         self._judged_at = time.monotonic()
         self._told: Set[str] = set()
 
     def run(self) -> Run:
-        settings, started_at = self._settings, time.time()
+        run = Run([], Job([Recording({})]), time.time())
         with self._signals.caught():
-            command = [sys.executable, *settings.arguments]
-            self._process = Process(command, self._environment, Path.cwd(), talks=False)
+            self._process = Process(self._launch, Path.cwd())
             try:
-                on_gpu = settings.device == "real"
-                self._supervision = Supervision(
-                    self._process, settings.limits, self._notify, on_gpu
-                )
-                return self._conclude(self._follow(), started_at)
+                if self._process.wait_for_start() != self._process.keeper_pid:
+                    run = self._supervise(run.started_at)
             finally:
-                self._process.close()
+                self._terminal.take_back()
+                ran_its_course = run.complete and not (run.at_limit or run.interrupted)
+                is_trial = self._settings.device == "simulated" or not ran_its_course
+                trial = self._process.close(bool(run.going_on), is_trial)
+        if self._process.pid is None and not trial.not_started:
+            run = run._replace(faults=[Finding("crashed", "The script could not be started.")])
+        return run._replace(trial=trial)
 
-    def _environment(self, folder: Path) -> Dict[str, str]:
-        env = Orders(str(folder), adapter_plugins(), self._settings.steps).environment()
+    def _launch(self, folder: Path) -> Launch:
+        settings = self._settings
+        env = Orders(str(folder), adapter_plugins(), settings.steps).environment()
         env["PYTHONUNBUFFERED"] = "1"  # so that a crash or a stop loses no output
-        return {**env, **variables_for(self._settings.device, self._settings.cards)}
+        return Launch(
+            [sys.executable, *settings.arguments],
+            {**env, **variables_for(settings.device, settings.cards)},
+            keeps_terminal=self._terminal.exists,
+            is_trial=settings.may_be_a_trial,
+        )
+
+    def _supervise(self, started_at: float) -> Run:
+        limits, on_gpu = self._settings.limits, self._settings.device == "real"
+        supervision = self._supervision = Supervision(self._process, limits, self._notify, on_gpu)
+        script = Tree(self._process.wait_for_start())
+        self._winding_down = WindingDown(script, supervision.members, limits.stall_seconds)
+        self._stopped_for: Optional[Finding] = None
+        faults = self._follow()
+        if self._winding_down.has_begun:
+            self._stop(sparing=self._winding_down.detached(supervision.still_running()))
+        elif self._stopped_for or errors(faults):
+            self._stop()
+        run = self._conclude(faults, started_at)
+        return run._replace(going_on=self._left_running()) if run.complete else run
 
     def _follow(self) -> List[Finding]:
-        while not self._all_at_limit():
+        """Until the script exits, or must be stopped."""
+        while not self._winding_down.only_a_launcher_is_left:
             try:
                 message = self._supervision.poll()
             except FaultError as fault:
+                self._stopped_for = fault.finding
                 return [fault.finding]
             if message and message["kind"] == "exited":
                 return self._supervision.ending_findings(message["status"])
+            self._share_the_terminal(message)
             self._pass_signals_on()
             if time.monotonic() >= self._kill_at:
                 return [Finding("crashed", "The process was killed.")]
+            if self._winding_down.waits_in_vain():
+                expected = self._winding_down.waits_only_for_queues
+                self._stopped_for = None if expected else self._supervision.diagnose()
+                break
             self._tell_of_unsound_training()
         return []
+
+    def _stop(self, sparing: Collection[int] = ()) -> None:
+        """A person who has pressed Ctrl-C twice, or presses it now, wants no more waiting."""
+        if time.monotonic() < self._kill_at:
+            if self._stopped_for:
+                self._notify(f"stopping the script, which has {GRACE_SECONDS} s to clean up.")
+            self._supervision.stop(sparing, hurry=lambda: self._signals.interrupt_is_pending)
+
+    def _left_running(self) -> List[str]:
+        """Helpers such as multiprocessing's resource tracker end just after the script does."""
+        deadline = time.monotonic() + _HELPERS_END_SECONDS
+        while self._supervision.still_running() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        running = self._supervision.still_running()
+        children = {child.pid for pid in running for child in Tree(pid).processes()[1:]}
+        return [command_of(pid) for pid in sorted(running - children)]
+
+    def _share_the_terminal(self, message: Optional[Message]) -> None:
+        self._terminal.take_back_when_due()
+        stopped_by = signal.Signals(message["signal"]).name if message else None
+        if stopped_by in ("SIGTTIN", "SIGTTOU") and self._terminal.lend_to(self._process.pid or 0):
+            return
+        if stopped_by in ("SIGTTIN", "SIGTTOU", "SIGTSTP") and self._terminal.exists:
+            self._terminal.take_back()
+            self._signals.suspend()
 
     def _pass_signals_on(self) -> None:
         supervision, signals = self._supervision, self._signals
@@ -91,14 +155,7 @@ class Runner:
             self._before_interrupt = [supervision.diagnose()._replace(severity=WARNING)]
         signals.pass_on(self._process)
         if len(signals.endings) > 1 and stuck:
-            self._kill_at = min(self._kill_at, time.monotonic() + _GRACE_SECONDS)
-
-    def _all_at_limit(self) -> bool:
-        """Then a launcher must not go on as if its trainers had done their work."""
-        if self._settings.steps is None:
-            return False
-        trainers = [member for member in self._supervision.members if member.status["steps"]]
-        return any(m.status["at_limit"] for m in trainers) and all(map(_is_done, trainers))
+            self._kill_at = min(self._kill_at, time.monotonic() + _SECOND_INTERRUPT_SECONDS)
 
     def _tell_of_unsound_training(self) -> None:
         """A run of days should not have to end before anyone hears that it is on the CPU."""
@@ -122,10 +179,12 @@ class Runner:
         faults_end_it = errors(faults) or any(fault.inconclusive for fault in faults)
         run = Run(faults, self._job(), started_at, frameworks, complete=not faults_end_it)
         run = run._replace(limits=[Finding.from_json(each) for each in limits.values()])
+        run = run._replace(interrupted=bool(self._signals.endings))
         stopped_at = {m.pid: m.status["at_limit"] for m in members if m.status["at_limit"]}
         if stopped_at:
             ordered = sorted(members, key=lambda member: member.pid != self._process.pid)
             faults = findings_despite_stop(Snapshot([m.as_process() for m in ordered]), stopped_at)
+            faults += [_after_the_limit(self._stopped_for)] if self._stopped_for else []
             return run._replace(faults=faults, complete=True, at_limit=True)
         if self._signals.endings and errors(faults):
             number = self._signals.endings[-1]
@@ -136,5 +195,9 @@ class Runner:
         return run
 
 
-def _is_done(member: Member) -> bool:
-    return not member.alive or activity.is_exiting(member.as_process().stack)
+def _after_the_limit(finding: Finding) -> Finding:
+    """A stall may only mean that the code expected its loop to finish."""
+    if catalogue()[finding.cause].group != "Stalls" or finding.cause == "timeout":
+        return finding
+    evidence = ["this was after --steps had ended the training loop", *finding.evidence]
+    return finding._replace(severity=WARNING, evidence=evidence)

@@ -14,3 +14,9 @@ class Settings(NamedTuple):
     min_steps: int
     placement: bool
     cards: Cards = Cards()
+    overwrite: bool = False
+
+    @property
+    def may_be_a_trial(self) -> bool:
+        """With --steps, that is certain only once the run has been cut short."""
+        return not self.overwrite and (self.device == "simulated" or self.steps is not None)

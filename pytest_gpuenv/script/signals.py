@@ -1,4 +1,4 @@
-"""Passes signals on to the script, whose session of its own keeps the terminal's from it."""
+"""Passes signals on to the script, whose process group of its own keeps the terminal's from it."""
 
 import contextlib
 import os
@@ -34,6 +34,14 @@ class Signals:
     @property
     def ending_is_pending(self) -> bool:
         return any(signal.Signals(number).name in _ENDING for number in self._pending)
+
+    @property
+    def interrupt_is_pending(self) -> bool:
+        return signal.SIGINT in self._pending
+
+    def suspend(self) -> None:
+        """Do as if Ctrl-Z had been pressed."""
+        self._pending.append(signal.SIGTSTP)
 
     def pass_on(self, process: Process) -> None:
         suspended = False

@@ -3,10 +3,14 @@
 from typing import Any, Dict, Iterator, Optional
 
 from ..findings.units import duration
+from ..watch.coverage import unchecked_in, unchecked_on
 from .runner import Run
+from .settings import Settings
+
+_NEXT_LINE = "\n" + " " * 14
 
 
-def figures(run: Run) -> Dict[str, Any]:
+def figures(run: Run, settings: Settings) -> Dict[str, Any]:
     """The keys that `gpuenv run` adds to the report."""
     timing, seen = run.job.lead.timing, run.job.lead.to_json()
     first, waited = timing.first_step_at, timing.input_seconds
@@ -14,6 +18,8 @@ def figures(run: Run) -> Dict[str, Any]:
         **{key: seen[key] for key in ("loss", "operations", "weights")},
         "processes": len(run.job.trainers),
         "stopped_at_steps": run.at_limit,
+        "not_checked": list(_not_checked(run, settings)),
+        "trial": {"put_back": list(run.trial.put_back), "written": run.trial.moved_to},
         "timing": {
             "first_step": None if first is None else max(first - run.started_at, 0.0),
             "per_step": timing.seconds / timing.timed_steps if timing.timed_steps else None,
@@ -22,8 +28,8 @@ def figures(run: Run) -> Dict[str, Any]:
     }
 
 
-def summary_lines(run: Run, device: str) -> Iterator[str]:
-    known = figures(run)
+def summary_lines(run: Run, settings: Settings, device: str) -> Iterator[str]:
+    known = figures(run, settings)
     timing = known["timing"]
     rows = {
         "device": device,
@@ -32,8 +38,31 @@ def summary_lines(run: Run, device: str) -> Iterator[str]:
         "first step": timing["first_step"] and f"after {duration(timing['first_step'])}",
         "per step": timing["per_step"] and duration(timing["per_step"]),
         "input wait": timing["per_step"] and _share(timing["input_share"]),
+        "trial": run.trial.describe(),
+        "goes on": _NEXT_LINE.join(run.going_on),
+        "not checked": _NEXT_LINE.join(known["not_checked"]),
     }
     return (f"  {name:<12}{text}" for name, text in rows.items() if text)
+
+
+def _not_checked(run: Run, settings: Settings) -> Iterator[str]:
+    job = run.job
+    if run.at_limit:
+        yield f"whatever the script does after step {settings.steps}"
+        yield from [] if job.evaluated else ["evaluation, which was not seen to run"]
+        yield from [] if job.saved else ["saving, since no checkpoint was written"]
+    elif run.interrupted:
+        yield "whatever the script would have done without the interruption"
+    elif not run.complete:
+        yield "whatever the script would have done next"
+    if not job.steps:
+        yield "training, since no optimizer step was seen"
+    if not settings.placement and settings.device != "cpu":
+        yield "whether the work ran on the GPU"
+    if run.going_on:
+        yield "the processes that go on"
+    yield from unchecked_in(job)
+    yield from unchecked_on(settings.device)
 
 
 def _steps(run: Run) -> str:

@@ -4,9 +4,27 @@ import os
 import sys
 import threading
 from json import dumps, loads  # bound early, because tests mock them
-from typing import Any, BinaryIO, Dict, Iterator
+from typing import Any, BinaryIO, Dict, Iterator, NamedTuple, Sequence
 
 Message = Dict[str, Any]
+
+
+class Launch(NamedTuple):
+    """What a keeper starts, and how."""
+
+    command: Sequence[str]
+    env: Dict[str, str]  # the variables to add
+    talks: bool = False  # through a `Child`
+    keeps_terminal: bool = False  # so that it can prompt for a password
+    is_trial: bool = False
+    scratch: Sequence[str] = ()  # folders that a trial may change
+
+
+class Release(NamedTuple):
+    """A supervisor's last word to its keeper. The defaults hold if the supervisor is killed."""
+
+    lets_go_on: bool = False  # whatever still runs
+    undoes_trial: bool = True
 
 
 class Sender:
@@ -54,10 +72,12 @@ def descriptor_for(token: str) -> int:
     return descriptor
 
 
-def inheriting(*descriptors: int) -> Dict[str, Any]:
+def inheriting(*descriptors: int, keeps_terminal: bool) -> Dict[str, Any]:
     """Arguments for Popen: pass these on, and keep the terminal's Ctrl-C from the child."""
     if sys.platform == "win32":
         import subprocess
 
         return {"close_fds": False, "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    if keeps_terminal:
+        return {"pass_fds": descriptors, "preexec_fn": os.setpgrp}
     return {"pass_fds": descriptors, "start_new_session": True}

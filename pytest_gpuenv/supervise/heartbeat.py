@@ -9,7 +9,7 @@ import faulthandler
 import signal
 import sys
 import threading
-from os import getpid, getppid, kill  # bound early, like the others, because tests mock them
+from os import getpid, getppid, kill, readlink  # bound early, because tests mock them
 from pathlib import Path
 from time import sleep
 from typing import Any, Callable, Dict, Iterator, List, Optional
@@ -22,6 +22,7 @@ BEAT_SECONDS = 0.25
 STACKS = ".stacks"
 _DEEPEST = 200
 _DUMP_BYTES = 32 * 1024
+_ALL_SIGNALS = {*signal.Signals, *filter(None, [stacks.STOP_SIGNAL])}
 _OWN_FAULTS = {signal.SIGSEGV, signal.SIGFPE, signal.SIGILL}
 _open = open
 
@@ -41,6 +42,13 @@ def sigterm_deferred() -> Iterator[None]:
             kill(getpid(), signal.SIGTERM)
 
 
+def native_thread_id() -> Optional[int]:
+    """The system's id of the calling thread, which Python gives only from 3.8 on."""
+    with contextlib.suppress(OSError, ValueError):
+        return int(readlink("/proc/thread-self").rpartition("/")[2])
+    return None
+
+
 class Heartbeat:
     """`status()` has at least "progress", which rises, "trainer", a thread's id, and "rank"."""
 
@@ -56,6 +64,7 @@ class Heartbeat:
         self._beats = 0
         self._progress: Optional[int] = None
         self._thread: Optional[int] = None
+        self._native_id: Optional[int] = None
 
     def start(self) -> None:
         self.catch_crashes()
@@ -79,13 +88,13 @@ class Heartbeat:
             if status["rank"] is not None and stacks.DUMP_SIGNAL:  # Its launcher may end it.
                 faulthandler.register(signal.SIGTERM, self._stacks, all_threads=False, chain=True)
             threads = self._threads(status["trainer"]) if idle and not status["ended"] else []
-            self._file.publish(
-                dict(status, parent=self._parent, beats=self._beats, threads=threads)
-            )
+            own = {"parent": self._parent, "beats": self._beats, "heartbeat": self._native_id}
+            self._file.publish(dict(status, threads=threads, **own))
 
     def _keep_beating(self) -> None:
         if hasattr(signal, "pthread_sigmask"):  # One that landed here would not wake the script.
-            signal.pthread_sigmask(signal.SIG_BLOCK, set(signal.Signals) - _OWN_FAULTS)
+            signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS - _OWN_FAULTS)
+        self._native_id = native_thread_id()
         while True:
             sleep(BEAT_SECONDS)
             self.beat()

@@ -1,11 +1,13 @@
 """A small process between the supervisor and its child, which leaves nothing behind.
 
-It adopts every orphan of the child's tree. When the child ends, or the supervisor closes the
-lifeline or is killed, it kills them all. It shares no GIL with the child, so no hang can stop it.
+It adopts every orphan of the child's tree. When the supervisor releases it or is killed, it kills
+them all, unless it is told to let them go on. In a trial it also guards earlier files. It shares no
+GIL with the child, so no hang can stop it.
 """
 
 import contextlib
 import ctypes
+import functools
 import json
 import os
 import shutil
@@ -14,62 +16,103 @@ import subprocess
 import sys
 import threading
 import time
+from typing import TYPE_CHECKING, Any, Callable, Optional
 
-from .channel import Sender, descriptor_for, inheriting, token_for
+from .channel import Launch, Release, Sender, descriptor_for, inheriting, token_for
+
+if TYPE_CHECKING:
+    from ..trial.trial import Trial
 
 _PR_SET_CHILD_SUBREAPER = 36
 # A process inside a hung driver call cannot be killed; do not wait for it for ever.
 _KILL_SECONDS = 10
+# A scheduler may send these to every process of a job. They are meant for the child.
+_NOT_FOR_US = ("SIGHUP", "SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 
 
 def main() -> None:
-    folder, lifeline_token, events_token, commands_token, launch = sys.argv[1:]
+    folder, lifeline_token, events_token, commands_token, orders = sys.argv[1:]
     lifeline, events, commands = map(descriptor_for, (lifeline_token, events_token, commands_token))
+    launch, sender = Launch(*json.loads(orders)), Sender(events)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    command, added_env, talks = json.loads(launch)
-    if talks:
-        command += [folder, token_for(events), token_for(commands)]
-    pipes = (events, commands) if talks else ()
-    child = subprocess.Popen(command, env={**os.environ, **added_env}, **inheriting(*pipes))
+    spawn, trial = _spawner(launch, folder, events, commands), _trial(launch, folder)
+    child = trial.start(spawn) if trial else spawn()
     os.close(commands)
-    sender = Sender(events)
-    signal.signal(signal.SIGTERM, lambda *_: _kill_group(child.pid))
-    released = threading.Thread(target=_kill_on_release, args=(lifeline,))
-    released.start()
-    with contextlib.suppress(BrokenPipeError):
-        sender.send("spawned", pid=child.pid)
-    status = _wait(child)
-    _kill_group(child.pid)
-    _kill_descendants()
-    _reap()
-    with contextlib.suppress(BrokenPipeError):
-        sender.send("exited", status=status)
-    released.join()  # The supervisor reads the child's files until then.
+    if child:
+        _keep(child, sender, lifeline, trial)
+    elif trial:
+        _tell(sender, "released", trial=trial.outcome(), lingers=False)
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _kill_on_release(lifeline: int) -> None:
-    os.read(lifeline, 1)
-    _kill_descendants()
+def _spawner(launch: Launch, folder: str, events: int, commands: int) -> Callable[[], Any]:
+    extra = [folder, token_for(events), token_for(commands)] if launch.talks else []
+    pipes = (events, commands) if launch.talks else ()
+    return functools.partial(
+        subprocess.Popen,
+        [*launch.command, *extra],
+        env={**os.environ, **launch.env},
+        **inheriting(*pipes, keeps_terminal=launch.keeps_terminal),
+    )
 
 
-def _wait(child: "subprocess.Popen[bytes]") -> int:
-    """Reaps adopted orphans on the way, or they would look alive to whoever polls for them."""
-    if sys.platform != "linux":
-        return child.wait()
-    while True:
-        pid, status = os.wait()
-        if pid == child.pid:
-            child.returncode = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else status >> 8
-            return child.returncode
+def _trial(launch: Launch, folder: str) -> Optional["Trial"]:
+    if not launch.is_trial:
+        return None
+    from ..trial.trial import Trial  # Most runs are no trials, and start sooner without it.
+
+    return Trial([folder, *launch.scratch], launch.command)
 
 
-def _reap() -> None:
-    """In a container whose first process reaps nothing, the dead would stay listed for ever."""
+def _keep(child: Any, sender: Sender, lifeline: int, trial: Optional["Trial"]) -> None:
+    for name in _NOT_FOR_US:
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    _tell(sender, "spawned", pid=child.pid)
+    reaper = threading.Thread(target=_reap, args=(child, sender), daemon=True)
+    reaper.start()
+    release = Release(*json.loads(os.read(lifeline, 100).decode() or "[]"))
+    if not release.lets_go_on:
+        _kill_group(child.pid)
+        _kill_descendants()
+    # In a container whose first process reaps nothing, the dead would stay listed for ever.
+    reaper.join(0.1)
+    lingers = bool(trial) and release.lets_go_on and reaper.is_alive()
+    if trial:
+        trial.end(release.undoes_trial, is_final=not lingers)
+    _tell(sender, "released", trial=trial and trial.outcome(), lingers=lingers)
+    if trial and lingers:  # What goes on cannot write a file without the trial's answer.
+        _leave_the_terminal()
+        reaper.join()
+        trial.end(release.undoes_trial, is_final=True)
+
+
+def _tell(sender: Sender, kind: str, **content: Any) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        sender.send(kind, **content)
+
+
+def _reap(child: "subprocess.Popen[bytes]", sender: Sender) -> None:
+    """Reaps adopted orphans too, or they would look alive to whoever polls for them."""
+    if sys.platform == "win32":
+        _tell(sender, "exited", status=child.wait())
+        return
     with contextlib.suppress(ChildProcessError):
-        while sys.platform == "linux" and os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+        while True:
+            pid, status = os.waitpid(-1, os.WUNTRACED)
+            if pid == child.pid and os.WIFSTOPPED(status):
+                _tell(sender, "stopped", signal=os.WSTOPSIG(status))
+            elif pid == child.pid:
+                child.returncode = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else status >> 8
+                _tell(sender, "exited", status=child.returncode)
+
+
+def _leave_the_terminal() -> None:
+    """Or whoever reads the command's output would wait for this process too."""
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in range(3):
+        os.dup2(nowhere, descriptor)
 
 
 def _kill_group(pid: int) -> None:

@@ -73,7 +73,7 @@ class Member:
 
     def dump(self) -> Stack:
         """Ask for the main thread's stack by a signal, which cuts a C `sleep` short."""
-        if not stacks.DUMP_SIGNAL or not _catches(self.pid, stacks.DUMP_SIGNAL):
+        if not stacks.DUMP_SIGNAL or not self.catches(stacks.DUMP_SIGNAL):
             return []
         with contextlib.suppress(OSError):
             start = size = len(self._dumps())
@@ -86,6 +86,15 @@ class Member:
                     break
             return without_parents_frames(stacks.parse_dump(self._dumps()[start:]))
         return []
+
+    def catches(self, number: int) -> bool:
+        """A process that is exiting, or has become another program, would die of the signal."""
+        try:
+            status = Path(f"/proc/{self.pid}/status").read_text("ascii", errors="replace")
+        except OSError:
+            return not os.path.isdir("/proc")
+        caught = re.search(r"SigCgt:\s*(\w+)", status)
+        return not caught or bool(int(caught.group(1), 16) >> (number - 1) & 1)
 
     def remove_files(self) -> None:
         _remove(self._status_file)
@@ -110,7 +119,7 @@ class Member:
 
 class Members:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._by_pid: Dict[int, Member] = {}
 
     def __iter__(self) -> Iterator[Member]:
@@ -122,13 +131,13 @@ class Members:
 
     def mute(self) -> List[int]:
         """The processes that have started, but have never reported."""
-        started = (int(file.stem) for file in self._folder.glob(f"*{STACKS}"))
+        started = (int(file.stem) for file in self.folder.glob(f"*{STACKS}"))
         return [pid for pid in started if not self.get(pid)]
 
     def refresh(self) -> None:
-        pids = sorted(int(file.stem) for file in self._folder.glob(f"*{STATUS}"))
+        pids = sorted(int(file.stem) for file in self.folder.glob(f"*{STATUS}"))
         for pid in pids:
-            self._by_pid.setdefault(pid, Member(self._folder, pid))
+            self._by_pid.setdefault(pid, Member(self.folder, pid))
         for member in self._by_pid.values():
             if member.alive:
                 member.refresh()
@@ -151,13 +160,3 @@ class Members:
 def _remove(file: Path) -> None:
     with contextlib.suppress(OSError):
         file.unlink()
-
-
-def _catches(pid: int, number: int) -> bool:
-    """A process that is exiting, or has become another program, would die of the signal."""
-    try:
-        status = Path(f"/proc/{pid}/status").read_text("ascii", errors="replace")
-    except OSError:
-        return not os.path.isdir("/proc")
-    caught = re.search(r"SigCgt:\s*(\w+)", status)
-    return not caught or bool(int(caught.group(1), 16) >> (number - 1) & 1)

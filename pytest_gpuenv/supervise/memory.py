@@ -23,7 +23,7 @@ _GROWTH = 4 * 1024**2
 class MemoryGuard:
     def __init__(self, tree: Tree, limit: Optional[int]) -> None:
         self._tree, self._limit = tree, limit
-        self._history: Deque[Tuple[float, int]] = collections.deque()
+        self._history: Deque[Tuple[float, int, int]] = collections.deque()  # time, used, left
         self._next_look = 0.0
 
     def check(self) -> Optional[Finding]:
@@ -36,20 +36,30 @@ class MemoryGuard:
             return memory_finding(used, 0, self._limit) if used > self._limit else None
         return self._check_what_is_left()
 
+    def is_nearly_gone(self) -> bool:
+        """Whether a run that is being stopped must be killed now, before the kernel has to."""
+        left, total = memory_left()
+        return left < _reserve(total) / 2
+
     def _check_what_is_left(self) -> Optional[Finding]:
         left, total = memory_left()
-        reserve = min(total * _RESERVE_SHARE, _LARGEST_RESERVE)
+        reserve = _reserve(total)
         if left > _PLENTY * reserve:
             self._history.clear()
             self._next_look += min((left - _PLENTY * reserve) / _FASTEST_GROWTH, 1.0)
             return None
         now, used = time.monotonic(), self._tree.memory()
-        self._history.append((now, used))
+        self._history.append((now, used, left))
         while now - self._history[0][0] > _REMEMBERED_SECONDS:
             self._history.popleft()
-        then, used_then = self._history[0]
-        growth = used - used_then
+        then, used_then, left_then = self._history[0]
+        # A fork's shared pages add to the first figure, and take nothing from what is left.
+        growth = min(used - used_then, left_then - left)
         if growth < _GROWTH or used < left:  # Someone else is taking the memory.
             return None
         soon = left - growth / max(now - then, _MOMENT_SECONDS) * _MOMENT_SECONDS
         return memory_finding(self._tree.memory(exact=True), left, None) if soon < reserve else None
+
+
+def _reserve(total: int) -> float:
+    return min(total * _RESERVE_SHARE, _LARGEST_RESERVE)

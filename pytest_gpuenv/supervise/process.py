@@ -12,35 +12,35 @@ import tempfile
 import threading
 import time
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, List, Optional
 
 from ..stack.probe import module_command
-from .channel import Message, Sender, inheriting, messages, token_for
+from ..trial.outcome import Outcome
+from .channel import Launch, Message, Release, Sender, inheriting, messages, token_for
 from .status_file import ROOM_BYTES
 
 
 class Process:
     """Runs a command under a keeper. It is spawned, since CUDA does not survive a fork."""
 
-    def __init__(
-        self, command: List[str], env: Callable[[Path], Dict[str, str]], cwd: Path, talks: bool
-    ) -> None:
-        """`env` gives the variables to add, for a folder. A child that `talks` makes a `Child`."""
+    def __init__(self, launch: Callable[[Path], Launch], cwd: Path) -> None:
+        """`launch` is given the folder through which the processes report."""
         self.folder = Path(tempfile.mkdtemp(prefix="gpuenv-"))
         self.pid: Optional[int] = None
         self._inbox: "queue.Queue[Message]" = queue.Queue()
-        self._started = threading.Event()
+        self._started, self._ended = threading.Event(), threading.Event()
+        self._last_word: Message = {}
         lifeline, self._lifeline = os.pipe()
         own_events, events = os.pipe()
         commands, own_commands = os.pipe()
-        launch = json.dumps([command, env(self.folder), talks])
-        given = lifeline, events, commands
-        arguments = [str(self.folder), *map(token_for, given), launch]
+        orders, given = launch(self.folder), (lifeline, events, commands)
+        arguments = [str(self.folder), *map(token_for, given), json.dumps(orders)]
         self._keeper = subprocess.Popen(
             module_command("pytest_gpuenv.supervise.keeper", *arguments),
             cwd=str(cwd),
-            **inheriting(*given),
+            **inheriting(*given, keeps_terminal=orders.keeps_terminal),
         )
+        self.keeper_pid = self._keeper.pid
         for descriptor in given:
             os.close(descriptor)
         self._sender = Sender(own_commands)
@@ -56,7 +56,7 @@ class Process:
             self._sender.send(kind, **content)
 
     def receive(self, seconds: float) -> Optional[Message]:
-        """The last message is always "exited"."""
+        """The keeper says "stopped" when a signal suspends the child, and at last "exited"."""
         try:
             return self._inbox.get(timeout=seconds)
         except queue.Empty:
@@ -80,13 +80,19 @@ class Process:
             return False
         return True
 
-    def close(self) -> None:
-        """Kill the whole tree, and remove its files."""
+    def close(self, lets_go_on: bool = False, undoes_trial: bool = True) -> Outcome:
+        """Kill whatever still runs, unless it may go on, and remove the run's files."""
+        with contextlib.suppress(OSError):
+            os.write(self._lifeline, json.dumps(Release(lets_go_on, undoes_trial)).encode())
         os.close(self._lifeline)
-        if self._keeper.wait() != 0:
+        while self._keeper.poll() is None and not self._ended.wait(0.05):
+            pass
+        self._ended.wait(1)  # Its last message may still be on the way.
+        if not self._last_word.get("lingers") and self._keeper.wait() != 0:
             self.signal_group(getattr(signal, "SIGKILL", signal.SIGTERM))
         self._sender.close()
         shutil.rmtree(str(self.folder), ignore_errors=True)
+        return Outcome(*self._last_word.get("trial") or ())
 
     def signal_group(self, number: int) -> None:
         """As a terminal does for Ctrl-C."""
@@ -100,9 +106,13 @@ class Process:
                 if message["kind"] == "spawned":
                     self.pid = message["pid"]
                     self._started.set()
+                elif message["kind"] == "released":
+                    self._last_word = message
+                    self._ended.set()
                 else:
                     self._inbox.put(message)
         self._started.set()
+        self._ended.set()
 
 
 def worker_command(module: str) -> List[str]:

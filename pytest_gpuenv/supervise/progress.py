@@ -9,6 +9,7 @@ from ..diagnose.snapshot import BUSY, Process, Snapshot
 from ..findings.frames import Stack
 from .members import Members
 from .tree import Tree, Usage
+from .writes import Writes
 
 _SAMPLE_SECONDS = 0.25
 # A longer gap between two looks means that the supervisor was suspended too.
@@ -19,25 +20,29 @@ _GROWING_BYTES = 1024**2
 
 
 class Progress:
-    def __init__(self, tree: Tree, members: Members) -> None:
-        self._tree, self._members = tree, members
+    def __init__(self, tree: Tree, members: Members, writes: Writes) -> None:
+        self._tree, self._members, self._writes = tree, members, writes
         #: Seconds without progress.
         self.silence = 0.0
+        #: Seconds without progress in which nothing was printed or logged either.
+        self.without_output = 0.0
         #: The tree's memory when the silence began.
         self.memory_before: Optional[int] = None
         self._most_memory = 0
         self._looked_at = time.monotonic()
 
     def advance(self) -> None:
-        self.silence, self.memory_before = 0.0, None
+        self._end_silence()
         self._looked_at = time.monotonic()
         self._tree.restart()
+        self._writes.restart()
 
     def look(self) -> None:
         now = time.monotonic()
         if now - self._looked_at < _SAMPLE_SECONDS:
             return
-        self.silence += min(now - self._looked_at, _LONGEST_GAP)
+        seconds = min(now - self._looked_at, _LONGEST_GAP)
+        self.silence, self.without_output = self.silence + seconds, self.without_output + seconds
         self._looked_at = now
         self._members.refresh()
         advanced = {member.pid for member in self._members if member.has_advanced()}
@@ -49,8 +54,15 @@ class Progress:
         feeders = _feeders(snapshot)
         if advanced - feeders:
             self.advance()
-        elif self._works_unseen(snapshot, feeders, self._tree.sample()):
-            self.silence, self.memory_before = 0.0, None
+            return
+        written = self._writes.look()
+        if self._works_unseen(snapshot, feeders, self._tree.sample()) or written.file:
+            self._end_silence()
+        elif written.anything:
+            self.without_output = 0.0
+
+    def _end_silence(self) -> None:
+        self.silence, self.without_output, self.memory_before = 0.0, 0.0, None
 
     def _snapshot(self) -> Snapshot:
         members = sorted(self._members, key=lambda member: member.pid != self._tree.pid)
@@ -69,9 +81,6 @@ class Progress:
             used.read_from_disk if pid in feeding and not grew else used.read
             for pid, used in usage.items()
         )
-        # The kernel does not count what a socket receives, so a download shows as it is saved.
-        downloading = _whose(activity.reads_a_socket, snapshot)
-        read += sum(used.written for pid, used in usage.items() if pid in downloading)
         trainers = {process.pid for process in snapshot.processes if process.trains}
         helpers = set(usage) - feeders - trainers - starved - {self._tree.pid}
         return read >= _READING_BYTES_A_SECOND or any(usage[pid].cpu >= BUSY for pid in helpers)

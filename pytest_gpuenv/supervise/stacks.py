@@ -8,6 +8,8 @@ from ..findings.frames import Frame
 
 # A signal that frameworks and job schedulers leave alone; they use SIGUSR1 and SIGUSR2.
 DUMP_SIGNAL = getattr(signal, "SIGRTMAX", None) or getattr(signal, "SIGUSR2", None)
+#: Asks a process's agent to end it. The process's own use of SIGTERM stays as it is.
+STOP_SIGNAL = signal.SIGRTMAX - 1 if hasattr(signal, "SIGRTMAX") else None
 
 _FATAL = {
     "Aborted": "SIGABRT",

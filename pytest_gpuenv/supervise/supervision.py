@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from typing import Callable, List, NamedTuple, Optional, Set, Tuple
+from typing import Callable, Collection, List, NamedTuple, Optional, Set, Tuple
 
 from ..diagnose import activity
 from ..diagnose.snapshot import Snapshot
@@ -16,20 +16,28 @@ from .memory import MemoryGuard
 from .process import Process
 from .progress import Progress, long_work
 from .snapshots import gpu_evidence, memory_evidence, take_snapshot
+from .stopping import Stopping
 from .tree import Tree, is_alive
+from .writes import Writes
 
+USUAL_STALL_SECONDS = 300
 _POLL_SECONDS = 0.1
 _EXPLAIN_AFTER_SECONDS = 60
 _FIRST_REPORT_SECONDS = 5
+_STUCK_SECONDS = 1
 # Memory that is running out leaves no time for a longer look.
 _GLANCE_SECONDS = 0.05
 
 
 class Limits(NamedTuple):
-    stall: float
+    stall: Optional[float]  # None: the usual limit, which spares a run that keeps printing
     timeout: float = math.inf
     timeout_setting: str = "--gpu-timeout"
     ram: Optional[int] = None
+
+    @property
+    def stall_seconds(self) -> float:
+        return self.stall or USUAL_STALL_SECONDS
 
 
 class FaultError(Exception):
@@ -47,7 +55,9 @@ class Supervision:
         self.members = Members(process.folder)
         self._process, self._notify, self._on_gpu = process, notify, on_gpu
         self._tree = Tree(process.wait_for_start())
-        self._progress = Progress(self._tree, self.members)
+        self._with_orphans = Tree(process.keeper_pid)
+        self._writes = Writes(self._with_orphans, self.members)
+        self._progress = Progress(self._tree, self.members, self._writes)
         self._memory = MemoryGuard(self._tree, limits.ram)
         self._deaths = Deaths(self._tree.pid, self.members)
         self._first_report_due = time.monotonic() + _FIRST_REPORT_SECONDS
@@ -77,7 +87,7 @@ class Supervision:
         """From a worker, which must not exit by itself. Raises FaultError."""
         self._progress.advance()
         message = None
-        while message is None:
+        while message is None or message["kind"] == "stopped":
             message = self.poll()
         if message["kind"] == "exited":
             raise FaultError(self._deaths.of_worker(message["status"]))
@@ -89,6 +99,22 @@ class Supervision:
         if message is None or message["kind"] != "exited":
             self._check_limits()
         return message
+
+    def still_running(self) -> Set[int]:
+        """Every process of the run that is alive, also those whose parent is not."""
+        pids = {process.pid for process in self._with_orphans.processes()}
+        return set(filter(is_alive, pids - {self._process.keeper_pid}))
+
+    def stop(self, sparing: Collection[int] = (), hurry: Callable[[], bool] = bool) -> None:
+        """Give the run time to end by itself, but for these processes and their descendants."""
+
+        def targets() -> Set[int]:
+            spared = {process.pid for pid in sparing for process in Tree(pid).processes()}
+            return self.still_running() - spared
+
+        stuck = self.silence >= _STUCK_SECONDS
+        stopping = Stopping(self._tree.pid, self.members, self._writes, targets)
+        stopping.run(stuck, lambda: hurry() or self._memory.is_nearly_gone())
 
     def ending_findings(self, status: Optional[int]) -> List[Finding]:
         """For a script that has exited."""
@@ -130,13 +156,17 @@ class Supervision:
         if time.monotonic() >= deadline:
             snapshot = self._with_resources(self._snapshot())
             raise FaultError(timeout_finding(snapshot, limits.timeout, limits.timeout_setting))
-        if self.silence >= limits.stall:
+        if self._counted_silence() >= limits.stall_seconds:
             self._look_closely(last=True)
-        elif self.silence < min(_EXPLAIN_AFTER_SECONDS, limits.stall / 2):
+        elif self.silence < min(_EXPLAIN_AFTER_SECONDS, limits.stall_seconds / 2):
             self._explained = False
         elif not self._explained:
             self._explained = True
             self._look_closely(last=False)
+
+    def _counted_silence(self) -> float:
+        """A job that waits on purpose tends to say so. Only a limit that was given stops it."""
+        return self.silence if self._limits.stall else self._progress.without_output
 
     def _expect_first_report(self) -> None:
         """Until it comes no silence is counted, so no close look would find a full disk."""
@@ -152,7 +182,10 @@ class Supervision:
 
     def _look_closely(self, last: bool) -> None:
         """Say why nothing happens; at the `last` look, stop the run."""
-        seconds = self._limits.stall if last else round(self.silence)
+        if self._tree.has_the_terminal_open():
+            self._progress.advance()
+            return
+        seconds = (last and self._limits.stall) or round(self.silence)
         snapshot = self._snapshot()
         self._excuse_if_unheard()
         work = long_work(snapshot)
@@ -161,12 +194,14 @@ class Supervision:
             self._tell_once(work, f"{work}; waiting for it")
             self._progress.advance()
         self._progress.look()
-        if not (self.silence and main and main.alive):
+        silence = self._counted_silence() if last else self.silence
+        if not (silence and main and main.alive):
             return
         finding = stall_finding(self._with_resources(snapshot), seconds)
         if last:
             raise FaultError(finding)
-        text = f"still waiting, and stopping after {self._limits.stall:g} s. The likely cause:"
+        limit = f"{self._limits.stall_seconds:g} s{'' if self._limits.stall else ' without output'}"
+        text = f"still waiting, and stopping after {limit}. The likely cause:"
         self._tell_once((finding.cause, finding.location), f"{text}\n{render([finding])}")
 
     def _excuse_if_unheard(self) -> None:

@@ -1,22 +1,26 @@
 """What a process and its descendants are doing, seen from outside."""
 
 import contextlib
+import os
+import re
 import time
+from pathlib import Path
 from typing import Dict, List, NamedTuple, Optional
 
 import psutil
+
+from ..stack.files import names_in, text_of
 
 _LONGEST_COMMAND = 120
 
 
 class Usage(NamedTuple):
     parent: int = 0
-    memory: int = 0  # resident bytes
+    memory: int = 0  # resident bytes, without mapped files
     # Totals in a reading, and amounts a second in a sample:
     cpu: float = 0.0
     read: float = 0.0  # bytes, from files and pipes
     read_from_disk: float = 0.0
-    written: float = 0.0
 
 
 class Tree:
@@ -36,9 +40,17 @@ class Tree:
         total = 0
         for process in self.processes():
             with contextlib.suppress(psutil.Error):
-                info = process.memory_full_info() if exact else process.memory_info()
-                total += getattr(info, "pss", info.rss)
+                total += _memory_of(process, exact)
         return total
+
+    def has_the_terminal_open(self) -> bool:
+        """As getpass, ssh, git and sudo have while they ask for a password."""
+        for process in self.processes():
+            folder = f"/proc/{process.pid}/fd"
+            links = (os.path.realpath(os.path.join(folder, name)) for name in names_in(folder))
+            if "/dev/tty" in links:
+                return True
+        return False
 
     def restart(self) -> None:
         """Let the next sample be a baseline only."""
@@ -69,8 +81,8 @@ class Tree:
         reading = {}
         for process in self.processes():
             with contextlib.suppress(psutil.Error), process.oneshot():
-                memory, cpu = process.memory_info().rss, sum(process.cpu_times()[:2])
-                reading[process.pid] = Usage(process.ppid(), memory, cpu, *_traffic(process))
+                memory, cpu = _memory_of(process, exact=False), sum(process.cpu_times()[:2])
+                reading[process.pid] = Usage(process.ppid(), memory, cpu, *_bytes_read(process))
         return reading
 
 
@@ -80,16 +92,33 @@ def is_alive(pid: int) -> bool:
     return False
 
 
+def is_in_group(pid: int, group: int) -> bool:
+    with contextlib.suppress(OSError):
+        return not hasattr(os, "getpgid") or os.getpgid(pid) == group
+    return False
+
+
 def command_of(pid: int) -> str:
     with contextlib.suppress(psutil.Error):
         return " ".join(psutil.Process(pid).cmdline())[:_LONGEST_COMMAND]
     return ""
 
 
-def _traffic(process: psutil.Process) -> List[int]:
+def _memory_of(process: psutil.Process, exact: bool) -> int:
+    """Without the pages of mapped files, which the kernel takes back when it needs them."""
+    file, fields = (
+        ("smaps_rollup", "Pss_(?:Anon|Shmem)") if exact else ("status", "Rss(?:Anon|Shmem)")
+    )
+    kilobytes = re.findall(rf"{fields}:\s*(\d+) kB", text_of(Path(f"/proc/{process.pid}/{file}")))
+    if kilobytes:
+        return 1024 * sum(map(int, kilobytes))
+    info = process.memory_full_info() if exact else process.memory_info()
+    return getattr(info, "pss", info.rss)
+
+
+def _bytes_read(process: psutil.Process) -> List[int]:
     try:
         counters = process.io_counters()
     except (AttributeError, psutil.Error, RuntimeError, ValueError):  # macOS, and some sandboxes
-        return [0, 0, 0]
-    read = getattr(counters, "read_chars", 0) + counters.read_bytes
-    return [read, counters.read_bytes, getattr(counters, "write_chars", counters.write_bytes)]
+        return [0, 0]
+    return [getattr(counters, "read_chars", 0) + counters.read_bytes, counters.read_bytes]

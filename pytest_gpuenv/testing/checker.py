@@ -12,8 +12,10 @@ from ..diagnose.exceptions import exception_finding
 from ..findings.finding import ERROR, Finding, Location, render
 from ..findings.frames import is_user_file, short_path
 from ..frameworks.adapter import Adapter
-from ..frameworks.project import used_frameworks
+from ..frameworks.project import unwatched_libraries, used_frameworks
 from ..frameworks.registry import attach
+from ..simulate.errors import limits_met
+from ..watch.coverage import unchecked_in
 from ..watch.job import Job
 from ..watch.recorder import Recorder
 from ..watch.training import judge_finiteness
@@ -25,6 +27,7 @@ from .ledger import Ledger
 from .markers import WANTED, Wanted, wanted_by
 from .settings import settings_of
 from .shared import OnePerRun
+from .template import judge_template
 
 
 class Checker(OnePerRun):
@@ -106,19 +109,22 @@ class Checker(OnePerRun):
 
     def _stop_recording(self, item: pytest.Item) -> Optional[Job]:
         recording = self.recorder.recording
-        self.recorder.stop()
         if recording is None:
             return None
+        self.recorder.stop()
+        if not recording.steps:
+            recording.other_libraries = unwatched_libraries(self.adapters)
+        recordings = self._children.recordings() if self._children else []
+        limits_met.extend(self._children.limits() if self._children else ())
+        # Beside a test that computes, children that do not train may prepare data on the CPU.
         delegated = not (recording.steps or recording.operations)
-        job = Job(
-            [recording, *(self._children.recordings() if self._children and delegated else ())]
-        )
-        outcomes.remark(item, seen=job.to_json())
+        job = Job([recording, *(each for each in recordings if delegated or each.steps)])
+        outcomes.remark(item, seen=job.to_json(), not_checked=list(unchecked_in(job)))
         return job
 
     def _judge(self, item: pytest.Item, job: Job) -> List[Finding]:
         wanted = item.stash[WANTED]
-        findings = []
+        findings = [*judge_template(item), *job.doubts]
         if wanted.smoke_train:
             findings += job.judge_training(wanted.min_steps, wanted.loss_falls)
         if wanted.gpu_placement or wanted.placement:

@@ -14,6 +14,8 @@ class Entry:
         self.ran = False  # Its body ran to a result, expected failures included.
         self.passed = False
         self.placement_skipped = False
+        self.not_checked: List[str] = []
+        self.is_test = True  # and not a file that could not be collected
 
     @property
     def steps(self) -> int:
@@ -23,6 +25,14 @@ class Entry:
     def outcome(self) -> str:
         outcome = outcome_of(self.findings)
         return "skipped" if outcome == "passed" and not self.passed else outcome
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.nodeid.startswith(("gpuenv/", "gpuenv::"))
+
+    @property
+    def has_result(self) -> bool:
+        return self.is_test and (self.ran or self.outcome == "failed")
 
     def to_json(self) -> Dict[str, Any]:
         findings = [finding.to_json() for finding in gravest_first(self.findings)]

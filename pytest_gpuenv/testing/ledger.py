@@ -1,12 +1,15 @@
 """Gathers each test's findings, and gives the run its exit status, report and summary."""
 
+import collections
 import platform
 from typing import Any, Dict, Iterator, List, Optional
 
 import pytest
 
-from ..findings.finding import ERROR, NOTE, Finding, errors, not_observed
+from ..findings.finding import ERROR, NOTE, WARNING, Finding, counted, errors, not_observed
 from ..findings.report import make_report, write_json
+from ..trial.outcome import Outcome
+from ..watch.coverage import unchecked_on
 from .entry import Entry
 from .hardware import Hardware
 from .outcomes import facts_of, findings_of
@@ -15,6 +18,7 @@ from .shared import OnePerRun
 from .summary import Summary, write_summary
 
 _NO_FAILURE = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+_NO_RESULT = ("inconclusive", "skipped")
 _BROKEN = (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
 
 
@@ -30,6 +34,7 @@ class Ledger(OnePerRun):
         self._settings = settings_of(config)
         self._entries: Dict[str, Entry] = {}
         self._interrupted = False
+        self._collected = 0
         is_settled = self._settings.smoke or self._settings.device == "simulated"
         self._device = self._settings.device if is_settled else None
 
@@ -53,12 +58,17 @@ class Ledger(OnePerRun):
         if framework:
             self.frameworks[framework["name"]] = framework
 
+    def note_trial(self, trial: Outcome) -> None:
+        self.run_findings += [each for each in trial.findings() if each not in self.run_findings]
+
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if hasattr(self.config, "workerinput") or only_looks(self.config):
             return
+        self._collected = session.testscollected
         self.run_findings += self._judge_run(session.exitstatus)
-        if errors(self.run_findings) and session.exitstatus in _NO_FAILURE:
+        has_no_result = any(finding.cause == "nothing-checked" for finding in self.run_findings)
+        if (errors(self.run_findings) or has_no_result) and session.exitstatus in _NO_FAILURE:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self._settings.report:
             try:
@@ -69,7 +79,8 @@ class Ledger(OnePerRun):
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._device and not only_looks(self.config):
             entries = list(self._entries.values())
-            summary = Summary(self._device_text(), entries, self.run_findings, self.not_run)
+            gaps = self._not_run(), self._not_checked()
+            summary = Summary(self._device_text(), entries, self.run_findings, *gaps)
             write_summary(terminalreporter, summary)
 
     def _device_text(self) -> str:
@@ -86,25 +97,56 @@ class Ledger(OnePerRun):
         entry.findings += [finding for finding in findings if finding not in entry.findings]
         entry.ran |= report.when == "call" and (not report.skipped or hasattr(report, "wasxfail"))
         entry.passed |= report.when == "call" and report.passed
+        entry.is_test = report.when != "collect"
+        entry.not_checked += facts.get("not_checked", [])
         entry.seen.update(facts.get("seen", {}))
         entry.placement_skipped |= facts.get("placement_skipped", False)
         self._device = facts.get("device", self._device)
         self.note_framework(report)
 
     def _judge_run(self, status: int) -> Iterator[Finding]:
+        entries = list(self._entries.values())
+        tests = [entry for entry in entries if entry.is_test]
+        own = [test for test in tests if not test.is_built_in]
+        has_failure = any(entry.outcome == "failed" for entry in entries)
+        if has_failure:
+            if not tests:
+                message = "No check ran, since the tests could not all be collected."
+                fix = "Fix that error, or name the files of the marked tests on the command line."
+                yield Finding("nothing-checked", message, fix=fix, severity=NOTE)
+        elif self._interrupted or status in _BROKEN:
+            yield not_observed("The run ended early.", fix="Read pytest's output for the reason.")
+        elif not any(test.has_result for test in tests):
+            yield self._nothing_checked("No check ran.", tests)
+        elif self._settings.smoke and _are_all_in_doubt(own):  # whatever the built-in checks say
+            yield self._nothing_checked("No test of the project gave a result.", own)
+
+    def _nothing_checked(self, message: str, tests: List[Entry]) -> Finding:
+        inconclusive = sum(test.outcome == "inconclusive" for test in tests)
+        how = f"{inconclusive} inconclusive" if inconclusive else "all skipped"
+        evidence = [f"{len(tests)} selected, {how}"] if tests else []
+        fix = "See why each test was inconclusive, above." if inconclusive else ""
+        finding = Finding("nothing-checked", message, evidence, fix=fix)
+        if not self._settings.smoke:
+            return not_observed(finding.message, evidence, finding.advice)
+        return finding._replace(severity=WARNING) if inconclusive else self.no_framework or finding
+
+    def _not_checked(self) -> List[str]:
         entries = self._entries.values()
-        if self._interrupted or status in _BROKEN:
-            if not any(entry.outcome == "failed" for entry in entries):
-                yield not_observed(
-                    "The run ended early.", fix="Read pytest's output for the reason."
-                )
-        elif not any(entry.ran or entry.outcome != "skipped" for entry in entries):
-            evidence = [f"{len(entries)} selected, all skipped"] if entries else []
-            finding = Finding("nothing-checked", "No check ran.", evidence)
-            if self._settings.smoke:
-                yield self.no_framework or finding
-            else:
-                yield not_observed(finding.message, evidence, finding.advice)
+        outcomes = collections.Counter(entry.outcome for entry in entries if entry.is_test)
+        gaps = [
+            *(counted(outcomes[kind], f"{kind} test") for kind in _NO_RESULT if outcomes[kind]),
+            *([f"{counted(self._not_run(), 'test')} that did not run"] if self._not_run() else []),
+        ]
+        if not (gaps or any(entry.is_test and not entry.is_built_in for entry in entries)):
+            gaps.append("the project's own code, since none of its tests ran")
+        gaps += [f"in {entry.nodeid}, {gap}" for entry in entries for gap in entry.not_checked]
+        return [*gaps, *unchecked_on(self._device or "")]
+
+    def _not_run(self) -> int:
+        """Those that a collection error, a missing GPU, -x or Ctrl-C left."""
+        entered = sum(entry.is_test for entry in self._entries.values())
+        return self.not_run or (max(self._collected - entered, 0) if self._settings.smoke else 0)
 
     def _report(self) -> Dict[str, Any]:
         entries = self._entries.values()
@@ -117,4 +159,10 @@ class Ledger(OnePerRun):
         }
         steps = sum(entry.steps for entry in entries)
         tests = [entry.to_json() for entry in entries]
-        return make_report(findings, self._device, steps, tests=tests, environment=environment)
+        more = {"tests": tests, "not_checked": self._not_checked(), "environment": environment}
+        return make_report(findings, self._device, steps, **more)
+
+
+def _are_all_in_doubt(tests: List[Entry]) -> bool:
+    any_inconclusive = any(test.outcome == "inconclusive" for test in tests)
+    return any_inconclusive and not any(test.has_result for test in tests)

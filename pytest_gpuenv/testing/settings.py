@@ -20,13 +20,15 @@ class Settings(NamedTuple):
     device: str  # never "auto"
     cards: Cards
     frameworks: Optional[List[str]]  # None: those that the project uses
-    stall: float
+    stall: Optional[float]  # None: the usual limit
     timeout: float
     max_ram: Optional[int]
     report: Optional[Path]
     strict: bool
+    overwrite: bool
 
 
+_USUAL_TIMEOUT_SECONDS = 1800
 _SETTINGS = pytest.StashKey[Settings]()
 
 
@@ -37,11 +39,12 @@ def settings_of(config: pytest.Config) -> Settings:
             device=_device(config, *_given(config, "device")),
             cards=_cards(*_given(config, "cards")),
             frameworks=_frameworks(*_given(config, "frameworks")),
-            stall=_seconds(*_given(config, "stall"), default=300),
-            timeout=_seconds(*_given(config, "timeout"), default=1800),
+            stall=_seconds(*_given(config, "stall")),
+            timeout=_seconds(*_given(config, "timeout")) or _USUAL_TIMEOUT_SECONDS,
             max_ram=_size(*_given(config, "max_ram")),
             report=_report(config, *_given(config, "report")),
             strict=bool(_given(config, "strict")[0]),
+            overwrite=bool(_given(config, "overwrite")[0]),
         )
     return config.stash[_SETTINGS]
 
@@ -88,9 +91,11 @@ def _frameworks(value: Any, source: str) -> Optional[List[str]]:
     return [] if names == ["none"] else list(dict.fromkeys(names))
 
 
-def _seconds(value: Any, source: str, default: float) -> float:
+def _seconds(value: Any, source: str) -> Optional[float]:
+    if value is None:
+        return None
     try:
-        seconds = float(default if value is None else value)
+        seconds = float(value)
     except ValueError:
         seconds = math.nan
     if not seconds > 0:

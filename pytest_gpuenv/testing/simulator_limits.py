@@ -17,6 +17,7 @@ class SimulatorLimits(OnePerRun):
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(config)
         self._of_fixtures: Dict[str, List[Finding]] = {}
+        self._of_collectors: Dict[Any, List[Finding]] = {}
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:
@@ -38,6 +39,9 @@ class SimulatorLimits(OnePerRun):
             skipped = report.skipped and not hasattr(report, "wasxfail")
             names = getattr(item, "fixturenames", ())
             shared = [each for name in names for each in self._of_fixtures.get(name, ())]
+            shared += [
+                each for node in item.listchain() for each in self._of_collectors.get(node, ())
+            ]
             met = [*(each for each in shared if each not in limits_met), *limits_met]
             findings = reconsider(findings, [*([] if skipped else broken), *met])
         if call.when == "teardown":
@@ -51,8 +55,10 @@ class SimulatorLimits(OnePerRun):
         limits_met.clear()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_make_collect_report(self) -> Generator[None, Any, None]:
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        """A file that catches a limit as it is imported goes on otherwise than on a card."""
         report = (yield).get_result()
+        self._of_collectors[collector] = list(limits_met)
         if report.failed and limits_met:
             self._conclude(report, reconsider([], limits_met))
 

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, Callable, Optional, Sequence, Tuple
 
+from ..findings.finding import errors
 from ..frameworks.adapter import Adapter
 from ..watch.outputs import NamedFingerprints, judge_checkpoint, judge_metrics
 from ..watch.recorder import Recorder
@@ -54,8 +55,10 @@ class Smoke:
             if loaded is model:  # Its weights would be the same whatever the checkpoint holds.
                 raise TypeError(f"{_USAGE}; it returned the model that was saved")
             findings = judge_checkpoint(saved, self._weights(loaded, "what load returned")[1])
-        if findings:
+        if errors(findings):
             fail(findings)
+        if self._recorder.recording:  # The test goes on, and is inconclusive in the end.
+            self._recorder.recording.doubts += findings
 
     def _weights(self, model: Any, name: str) -> Tuple[Adapter, NamedFingerprints]:
         __tracebackhide__ = True

@@ -8,6 +8,7 @@ from ..findings.finding import ERROR, SIMULATOR_LIMIT, Finding, counted, render
 from .entry import Entry
 
 _OUTCOMES = ("failed", "passed", "inconclusive", "skipped")
+_MOST_GAPS = 6
 
 
 class Summary(NamedTuple):
@@ -15,6 +16,7 @@ class Summary(NamedTuple):
     entries: Sequence[Entry]
     run_findings: Sequence[Finding]
     not_run: int
+    not_checked: Sequence[str]
 
 
 def write_summary(terminal: Any, summary: Summary) -> None:
@@ -40,10 +42,13 @@ def _training(entry: Entry) -> str:
 
 
 def _closing_lines(summary: Summary) -> Iterator[str]:
-    counts = collections.Counter(entry.outcome for entry in summary.entries)
+    counts = collections.Counter(entry.outcome for entry in summary.entries if entry.is_test)
     totals = [f"{counts[outcome]} {outcome}" for outcome in _OUTCOMES if counts[outcome]]
     if summary.not_run:
         totals.append(f"{summary.not_run} not run")
+    uncollected = sum(not e.is_test and e.outcome == "failed" for e in summary.entries)
+    if uncollected:
+        totals.append(f"{counted(uncollected, 'file')} not collected")
     yield f"{summary.device}: {', '.join(totals) or 'nothing ran'}"
     unplaced = sum(entry.placement_skipped for entry in summary.entries)
     if unplaced:
@@ -51,5 +56,9 @@ def _closing_lines(summary: Summary) -> Iterator[str]:
     limited = sum(any(f.cause == SIMULATOR_LIMIT for f in e.findings) for e in summary.entries)
     if limited:
         yield f"{counted(limited, 'test')} met a limit of the simulator."
+    if summary.not_checked:
+        more = len(summary.not_checked) - _MOST_GAPS
+        rest = f"; and {more} more" if more > 0 else ""
+        yield f"Not checked: {'; '.join(summary.not_checked[:_MOST_GAPS])}{rest}."
     if counts["inconclusive"]:
         yield "Inconclusive tests count as skipped; --gpu-strict fails them."

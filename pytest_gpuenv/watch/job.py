@@ -28,6 +28,20 @@ class Job:
     def saved(self) -> bool:
         return any(recording.saved for recording in self.trainers)
 
+    @property
+    def evaluated(self) -> bool:
+        return any(recording.evaluated for recording in self.trainers)
+
+    @property
+    def other_libraries(self) -> List[str]:
+        """Beside training that is watched, only those of the processes that train."""
+        recordings = self.trainers or self._all
+        return sorted({name for recording in recordings for name in recording.other_libraries})
+
+    @property
+    def doubts(self) -> List[Finding]:
+        return [finding for recording in self._all for finding in recording.doubts]
+
     def judge_training(self, min_steps: int, loss_falls: bool = False) -> List[Finding]:
         if self.steps < min_steps or not self.trainers:
             return judge_training(self.lead, min_steps, loss_falls)
@@ -44,7 +58,9 @@ class Job:
 
 def _insignificance(recording: Recording) -> Tuple[int, ...]:
     tried = recording.gradients_seen or bool(recording.unwatched.keys() - {SIMULATION})
-    return -recording.steps, not tried, recording.rank or 0, -sum(recording.operations.values())
+    operations = sum(recording.operations.values())
+    unwatched = bool(recording.other_libraries)
+    return -recording.steps, not tried, recording.rank or 0, not unwatched, -operations
 
 
 def _merged(verdicts: Iterable[List[Finding]]) -> List[Finding]:
@@ -52,5 +68,7 @@ def _merged(verdicts: Iterable[List[Finding]]) -> List[Finding]:
     first: Dict[Any, Finding] = {}
     for findings in verdicts:
         for finding in findings:
-            first.setdefault((finding.cause, finding.location or finding.message), finding)
+            first.setdefault(
+                (finding.cause, finding.severity, finding.location or finding.message), finding
+            )
     return list(first.values())

@@ -12,12 +12,15 @@ _WINDOW = 10
 # Reading a value on a GPU waits for the GPU, so values are read in batches.
 _READ_EVERY = 32
 _READ_SECONDS = 2.0
+# Under a loss scaler, training has diverged if it ends on so many losses that are not finite.
+_OVERFLOWS_IN_A_ROW = 3
 
 
 class Loss(NamedTuple):
     value: Any  # anything that float() takes
     step: int
     location: Optional[Location]
+    scaled: bool = False  # by a loss scaler, which skips a step whose gradients are not finite
 
 
 class LossHistory:
@@ -27,6 +30,10 @@ class LossHistory:
         self.last: Deque[Loss] = collections.deque(maxlen=_WINDOW)
         self.not_finite: Optional[Loss] = None
         self.before_not_finite: Optional[Loss] = None
+        #: Of the losses that were not finite under a scaler: how many, and the first.
+        self.overflows = 0
+        self.first_overflow: Optional[Loss] = None
+        self._overflowing: List[Loss] = []
         self._unread: List[Loss] = []
         self._read_at = -math.inf
 
@@ -62,11 +69,24 @@ class LossHistory:
 
     def _keep(self, loss: Loss) -> None:
         if not math.isfinite(loss.value):
-            if self.not_finite is None:
-                self.not_finite = loss
-                self.before_not_finite = self.last[-1] if self.last else None
+            self._keep_not_finite(loss)
             return
+        self._overflowing = []
+        if self.not_finite and self.not_finite.scaled:
+            self.not_finite = None
         self.count += 1
         self.last.append(loss)
         if len(self.first) < _WINDOW:
             self.first.append(loss)
+
+    def _keep_not_finite(self, loss: Loss) -> None:
+        if loss.scaled:
+            self.overflows += 1
+            self.first_overflow = self.first_overflow or loss
+            self._overflowing = [*self._overflowing, loss][:_OVERFLOWS_IN_A_ROW]
+            if self.count and len(self._overflowing) < _OVERFLOWS_IN_A_ROW:
+                return
+            loss = self._overflowing[0]
+        if self.not_finite is None or self.not_finite.scaled:
+            self.not_finite = loss
+            self.before_not_finite = self.last[-1] if self.last else None

@@ -4,7 +4,7 @@ import json
 from typing import Any, List, Optional, Sequence, Tuple
 
 from ..diagnose.values import unfit_for_json
-from ..findings.finding import Finding, counted
+from ..findings.finding import Finding, counted, not_observed
 from ..findings.frames import caller_location
 from .weights import Fingerprint
 
@@ -30,6 +30,12 @@ def judge_checkpoint(saved: NamedFingerprints, loaded: NamedFingerprints) -> Lis
     total = counted(len(saved), "weight tensor")
     if len(saved) != len(loaded):
         message, evidence = f"The model has {total}, and the loaded one {len(loaded)}.", []
+    elif not differing and None in (fingerprint for _, fingerprint in saved):
+        unread = _some([name for name, fingerprint in saved if fingerprint is None])
+        fix = "Compare the outputs of the two models in the test."
+        return [
+            not_observed("Some weights cannot be read, so they were not compared.", unread, fix)
+        ]
     elif differing:
         message = f"{len(differing)} of {total} came back different from the checkpoint."
         evidence = _some([f"{name} differs" for name in differing])

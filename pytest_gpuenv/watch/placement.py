@@ -7,25 +7,41 @@ from ..findings.finding import Finding, counted, not_observed
 from .recording import PLACEMENT, SIMULATION, Recording
 
 _MOST_NAMED = 4
+_META = "meta:0"
 
 
 def judge_placement(recording: Recording, min_share: float, wanted: str = "gpu") -> List[Finding]:
     """`wanted` is a kind of device, such as "gpu", or one device, such as "cpu:1"."""
     if SIMULATION in recording.unwatched:
         return [limit_finding(f"{recording.unwatched[SIMULATION]}, so placement is unchecked")]
-    operations, weights = recording.operations_by_device(), recording.weights.devices
+    operations, weights = _real_operations(recording, wanted), recording.weights.devices
     # Weights count by tensor and not by size, so that an embedding may stay on the CPU.
-    weights_strayed = _share(weights, wanted) < 0.5
+    is_offloaded = recording.may_offload and _steps_compute_on(wanted, operations, recording.steps)
+    weights_strayed = _share(weights, wanted) < 0.5 and not is_offloaded
     if weights_strayed or _share(operations, wanted) < min_share:
         return [_fallback(recording, min_share, wanted, weights_strayed)]
     if PLACEMENT in recording.unwatched:
         message = "Placement could not be watched in this version of the framework."
         fix = "Assert the device of a result in your code; docs/frameworks.md lists the versions."
         return [not_observed(message, [recording.unwatched[PLACEMENT]], fix)]
-    if not operations:
+    if not (operations or weights):  # Without heavy operations, the weights show the place.
         message = "No matrix product, convolution, recurrent layer or attention was seen."
         return [not_observed(message, fix="Run the model, with a supported framework.")]
     return []
+
+
+def _real_operations(recording: Recording, wanted: str) -> Counter[str]:
+    """By device. An operation on PyTorch's `meta` device only works out a shape."""
+    operations = recording.operations_by_device()
+    if not _is_on(_META, wanted):
+        del operations[_META]
+    return operations
+
+
+def _steps_compute_on(wanted: str, operations: Counter[str], steps: int) -> bool:
+    """Whether a step has heavy operations there, and as a rule none elsewhere."""
+    on_gpu = _count_on(operations, wanted)
+    return on_gpu >= steps > sum(operations.values()) - on_gpu
 
 
 def _is_on(device: str, wanted: str) -> bool:
@@ -46,13 +62,13 @@ def _of(counts: Counter[str], wanted: str, noun: str) -> str:
 
 def _fallback(recording: Recording, min_share: float, wanted: str, by_weights: bool) -> Finding:
     place = f"on the {wanted.upper()}"
-    operations = _of(recording.operations_by_device(), wanted, "heavy operation")
+    operations = _of(_real_operations(recording, wanted), wanted, "heavy operation")
     ran = f"{operations} ran {place}; min_share is {min_share:g}"
     lay = f"{_of(recording.weights.devices, wanted, 'trained weight tensor')} lay {place}"
     strays = [
         (key, count)
         for key, count in recording.operations.most_common()
-        if not _is_on(key[0], wanted)
+        if not _is_on(key[0], wanted) and key[0] != _META
     ]
     evidence = [f"{name} on {device}: {counted(n, 'time')}" for (device, name), n in strays]
     del evidence[_MOST_NAMED:]

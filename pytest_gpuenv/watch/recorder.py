@@ -8,13 +8,11 @@ from ..diagnose.exceptions import poisons_cuda, summarise
 from ..findings.finding import Location
 from ..findings.frames import caller_location
 from .imports import ImportHooks
+from .left_out import Reader
 from .losses import Loss
 from .patches import Patches, Wrapper
 from .recording import PLACEMENT, TRAINING, Recording
 from .weights import Weight
-
-# Until a change is found, weights are read after each of the first steps, then ever more rarely.
-_EARLY_STEPS = 16
 
 
 class Recorder:
@@ -52,6 +50,7 @@ class Recorder:
                     barrier()
                 recording.read_losses()
                 recording.weights.check()
+                recording.left_out.confirm()
         finally:
             recording.weights.release()
             self.recording = None
@@ -118,14 +117,38 @@ class Recorder:
         if self.recording:
             self.recording.gradients_seen = True
 
-    def loss(self, value: Any) -> None:
-        """The loss of the coming step. `float(value)` is taken later."""
-        if self.recording:
-            self.loss_of_step(value, self.recording.optimizer_steps + 1, caller_location())
+    def loss(self, value: Any, scaled: bool = False) -> None:
+        """The loss of the coming step. `float(value)` is taken later.
 
-    def loss_of_step(self, value: Any, step: int, location: Optional[Location]) -> None:
+        `scaled` says that a loss scaler was given it, and will skip the step if it is not finite.
+        """
         if self.recording:
-            self.recording.seen_losses.add(Loss(value, step, location))
+            self.loss_of_step(value, self.recording.optimizer_steps + 1, caller_location(), scaled)
+
+    def loss_of_step(
+        self, value: Any, step: int, location: Optional[Location], scaled: bool = False
+    ) -> None:
+        if self.recording:
+            self.recording.seen_losses.add(Loss(value, step, location, scaled))
+
+    def weights_in_loss(self, trainable: Callable[[], Iterable[Any]], reader: Reader) -> None:
+        if self.recording:
+            self.recording.left_out.before_backward(trainable, reader)
+
+    def optimizer_holds(self, weights: Iterable[Any]) -> None:
+        if self.recording:
+            self.recording.left_out.clear(weights)
+
+    def gradients_of(
+        self, optimizer: Any, gradients: Iterable[Any], is_all_zero: Callable[[Any], bool]
+    ) -> None:
+        """They are read only until one is found that is not zero. Some may be None."""
+        record = self.recording and self.recording.weights.record_of(optimizer)
+        if record and not record.had_gradient:
+            for gradient in (each for each in gradients if each is not None):
+                record.had_gradient = not is_all_zero(gradient)
+                if record.had_gradient:
+                    return
 
     def epoch_loss(self, value: float) -> None:
         """The mean over an epoch, which shows a trend better than its batches do."""
@@ -134,12 +157,20 @@ class Recorder:
             self.recording.epoch_losses.add(Loss(value, step, location=None))
 
     def before_step(
-        self, optimizer: Any, weights: Callable[[], Iterable[Weight]], version: Hashable = None
+        self,
+        optimizer: Any,
+        weights: Callable[[], Iterable[Weight]],
+        version: Hashable = None,
+        holder: Any = None,
     ) -> None:
-        """`weights` is called once for each optimizer, and again whenever `version` is new."""
+        """`weights` is called once for each optimizer, and again whenever `version` is new.
+
+        With a `holder`, the weights are kept in an attribute of that object, and are freed with it.
+        """
         self.about_to_step()
         if self.recording:
-            self.recording.weights.add(optimizer, version, weights)
+            self.recording.weights.add(optimizer, version, weights, holder)
+            self.recording.weights.begin_step(optimizer)
 
     def about_to_step(self) -> None:
         """Called in the thread that trains, even where another one reports the steps."""
@@ -164,9 +195,8 @@ class Recorder:
             recording.timing.step(count)
             if not before:
                 recording.step_location = recording.step_location or caller_location()
-            doubled = recording.optimizer_steps.bit_length() > before.bit_length()
-            if before < _EARLY_STEPS or doubled:
-                recording.weights.look_for_change()
+            recording.weights.end_step()
+            recording.left_out.after_steps(before, recording.optimizer_steps)
 
     def declared_step(self, loss: Optional[float]) -> None:
         self.progress += 1

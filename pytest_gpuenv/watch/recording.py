@@ -1,9 +1,10 @@
 """What was seen during one test, or in one process of a script."""
 
 import collections
-from typing import Any, Counter, Dict, Optional, Tuple
+from typing import Any, Counter, Dict, List, Optional, Tuple
 
-from ..findings.finding import Location
+from ..findings.finding import Finding, Location
+from .left_out import LeftOutWeights
 from .losses import LossHistory
 from .timing import Timing
 from .weights import WeightHistory
@@ -14,6 +15,7 @@ TRAINING, PLACEMENT = "training", "placement"
 SIMULATION = "simulation"
 # Why steps can leave the weights as they were.
 NO_GRADIENTS = "in the last step, no weight had a gradient"
+FROZEN = "in the last step, every weight was frozen"
 NO_RATE = "in the last step, the learning rate was 0"
 DISCARDED = "each step made new weights, and none went on from another's"
 
@@ -30,11 +32,17 @@ class Recording:
         self.declared_steps = 0  # by smoke.step()
         self.declared_losses = LossHistory()
         self.weights = WeightHistory()
-        self.why_idle: Optional[str] = None
+        self.left_out = LeftOutWeights()
         self.operations: Counter[Tuple[str, str]] = collections.Counter()  # by device and name
         self.operation_locations: Dict[Tuple[str, str], Optional[Location]] = {}
         self.timing = Timing()
         self.saved = False  # a checkpoint, after a step
+        self.evaluated = False  # after a step
+        self.cut_short = False  # by the limit on steps
+        self.other_libraries: List[str] = []  # that may train or compute, and are not watched
+        self.doubts: List[Finding] = []  # of the `smoke` fixture's checks
+        #: The framework cannot compute on a GPU with weights on the host, so those are copies.
+        self.may_offload = False
         self.rank: Optional[int] = None
         self.unwatched = dict(unwatched)  # why TRAINING or PLACEMENT could not be watched
 

@@ -2,19 +2,15 @@
 
 from typing import Iterator, List
 
-from ..findings.finding import ERROR, NOTE, WARNING, Finding, counted, not_observed
-from .recording import DISCARDED, NO_GRADIENTS, NO_RATE, TRAINING, Recording
+from ..findings.finding import ERROR, NOTE, WARNING, Finding, counted, errors, not_observed
+from .optimizers import judge_optimizers
+from .recording import TRAINING, Recording
 
 _DECLARE_STEPS = "In a test, call smoke.step(loss) after each update."
 _ONLY_FORWARD = (
     "The model ran only forward. Compute gradients, and run the optimizer's step. "
     "If that was an evaluation, check that the training data has a batch."
 )
-_FOR_IDLE_STEPS = {
-    NO_GRADIENTS: "Call backward() after zero_grad() and before step(). Check that the optimizer "
-    "holds this model's weights, and that they are neither frozen nor detached.",
-    NO_RATE: "Raise the learning rate, and check its scheduler.",
-}
 
 
 def judge_training(recording: Recording, min_steps: int, loss_falls: bool) -> List[Finding]:
@@ -22,17 +18,16 @@ def judge_training(recording: Recording, min_steps: int, loss_falls: bool) -> Li
     if diverged:
         return diverged
     if TRAINING in recording.unwatched and not recording.declared_steps:
-        message = "Training could not be watched in this version of the framework."
+        message = "Training could not be watched in this code, or this version of the framework."
         return [not_observed(message, [recording.unwatched[TRAINING]], _DECLARE_STEPS)]
     if recording.steps < min_steps:
         return [_too_few_steps(recording, min_steps)]
     if not recording.steps:
         return []
-    if recording.why_idle == DISCARDED:
-        return [_discarded(recording)]
-    if recording.weights.devices and not recording.weights.changed:
-        return [_unchanged(recording)]
-    return [*_loss_course(recording, loss_falls), *_unseen_weights(recording)]
+    of_weights = judge_optimizers(recording)
+    if errors(of_weights):
+        return of_weights
+    return [*_overflows(recording), *_loss_course(recording, loss_falls), *of_weights]
 
 
 def judge_finiteness(recording: Recording) -> List[Finding]:
@@ -56,6 +51,11 @@ def _too_few_steps(recording: Recording, min_steps: int) -> Finding:
         message = "Gradients were computed, and no known optimizer applied them."
         fix = f"Step the optimizer. Updates written by hand cannot be seen. {_DECLARE_STEPS}"
         return not_observed(message, fix=fix)
+    if recording.other_libraries and not (recording.steps or recording.skipped_steps):
+        names = ", ".join(recording.other_libraries)
+        message = f"No optimizer step was seen, but the code uses what is not watched: {names}."
+        fix = f"Only TensorFlow, PyTorch, JAX and spaCy are watched. {_DECLARE_STEPS}"
+        return not_observed(message, fix=fix)
     message = f"{counted(recording.steps, 'optimizer step')} ran; min_steps is {min_steps}."
     evidence = [f"{counted(sum(recording.operations.values()), 'heavy operation')} ran"]
     fix = "Train for more batches or epochs, or lower min_steps."
@@ -69,23 +69,13 @@ def _too_few_steps(recording: Recording, min_steps: int) -> Finding:
     return Finding("no-steps", message, evidence, recording.step_location, fix)
 
 
-def _unchanged(recording: Recording) -> Finding:
-    message = f"No weight changed in {counted(recording.steps, 'optimizer step')}."
-    watched = counted(sum(recording.weights.devices.values()), "weight tensor")
-    evidence = [f"the optimizer holds {watched}, all as they were before the first step"]
-    if recording.why_idle:
-        evidence.append(recording.why_idle)
-    fix = _FOR_IDLE_STEPS.get(recording.why_idle or "", "")
-    return Finding("weights-unchanged", message, evidence, recording.step_location, fix)
-
-
-def _discarded(recording: Recording) -> Finding:
-    message = f"All {recording.steps} optimizer steps began from the same weights."
-    fix = (
-        "Keep what the update returns, as in state = train_step(state, batch). "
-        "If these steps are one round that is averaged afterwards, train for two rounds."
-    )
-    return Finding("weights-unchanged", message, [DISCARDED], recording.step_location, fix)
+def _overflows(recording: Recording) -> Iterator[Finding]:
+    count, first = recording.losses.overflows, recording.losses.first_overflow
+    if first:
+        message = f"The loss was {first.value} at step {first.step}, and that step was skipped."
+        evidence = [f"this happened {counted(count, 'time')}, and the weights stayed finite"]
+        fix = "A rare overflow does no harm. If it is frequent, compute the loss in float32."
+        yield Finding("loss-not-finite", message, evidence, first.location, fix, WARNING)
 
 
 def _loss_course(recording: Recording, must_fall: bool) -> Iterator[Finding]:
@@ -105,10 +95,3 @@ def _loss_course(recording: Recording, must_fall: bool) -> Iterator[Finding]:
         yield unseen if must_fall else unseen._replace(severity=NOTE)
     elif must_fall and not trend:
         yield not_observed("One loss cannot show a fall.", fix="Train for at least two steps.")
-
-
-def _unseen_weights(recording: Recording) -> Iterator[Finding]:
-    if not recording.weights.devices:
-        message = "No known optimizer stepped, so the weights were not checked for change."
-        fix = "Assert in the test that a weight changed."
-        yield not_observed(message, fix=fix)._replace(severity=NOTE)

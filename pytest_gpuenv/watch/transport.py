@@ -5,6 +5,7 @@ from typing import Any, Dict, List, Optional
 from ..findings.finding import Location
 from .losses import Loss, LossHistory
 from .recording import Recording
+from .weights import OptimizerRecord, telling_records
 
 # By the part of a recording that has them, where "" is the recording itself.
 _PLAIN_FIELDS = {
@@ -13,12 +14,15 @@ _PLAIN_FIELDS = {
         "steps_uncounted",
         "skipped_steps",
         "gradients_seen",
-        "why_idle",
         "saved",
+        "evaluated",
+        "cut_short",
+        "may_offload",
+        "other_libraries",
         "rank",
         "unwatched",
     ),
-    "weights": ("changed", "not_finite"),
+    "left_out": ("count", "names", "location"),
     "timing": ("first_step_at", "seconds", "timed_steps", "input_seconds"),
 }
 
@@ -34,6 +38,7 @@ def pack(recording: Recording) -> Dict[str, Any]:
         "step_location": recording.step_location,
         "losses": [_pack_losses(recording.seen_losses), _pack_losses(recording.epoch_losses)],
         "weight_devices": dict(recording.weights.devices),
+        "optimizers": [dict(vars(each)) for each in telling_records(recording.weights.records)],
         "operations": [[*key, n, locations[key]] for key, n in dict(recording.operations).items()],
     }
 
@@ -45,6 +50,8 @@ def unpack(data: Dict[str, Any]) -> Recording:
     recording.step_location = _location(data["step_location"])
     recording.seen_losses, recording.epoch_losses = map(_unpack_losses, data["losses"])
     recording.weights.devices.update(data["weight_devices"])
+    recording.weights.records = list(map(_optimizer, data["optimizers"]))
+    recording.left_out.location = _location(data["plain"]["left_out"]["location"])
     for device, name, count, location in data["operations"]:
         recording.operations[device, name] = count
         recording.operation_locations[device, name] = _location(location)
@@ -52,22 +59,30 @@ def unpack(data: Dict[str, Any]) -> Recording:
 
 
 def _pack_losses(losses: LossHistory) -> List[Any]:
-    diverged = [losses.not_finite, losses.before_not_finite]
-    return [losses.count, list(losses.first), list(losses.last), diverged]
+    odd = [losses.not_finite, losses.before_not_finite, losses.first_overflow]
+    return [losses.count, losses.overflows, list(losses.first), list(losses.last), odd]
 
 
 def _unpack_losses(data: List[Any]) -> LossHistory:
     losses = LossHistory()
-    losses.count, first, last, diverged = data
+    losses.count, losses.overflows, first, last, odd = data
     losses.first.extend(map(_loss, first))
     losses.last.extend(map(_loss, last))
-    losses.not_finite, losses.before_not_finite = (loss and _loss(loss) for loss in diverged)
+    losses.not_finite, losses.before_not_finite, losses.first_overflow = (
+        loss and _loss(loss) for loss in odd
+    )
     return losses
 
 
 def _loss(data: List[Any]) -> Loss:
-    value, step, location = data
-    return Loss(value, step, _location(location))
+    value, step, location, scaled = data
+    return Loss(value, step, _location(location), scaled)
+
+
+def _optimizer(data: Dict[str, Any]) -> OptimizerRecord:
+    record = OptimizerRecord("", None)
+    vars(record).update(data, location=_location(data["location"]))
+    return record
 
 
 def _location(data: Optional[List[Any]]) -> Optional[Location]:

@@ -171,3 +171,35 @@ def test_nothing_outlives_a_killed_command(project, waiting):
     waiting.kill()
     project.finish(waiting)
     wait_until(lambda: not project.leftovers())
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "print(len(getpass.getpass()))",
+        "os.dup2(os.open(os.devnull, os.O_RDONLY), 0); print(len(getpass.getpass()))",
+        """os.system('exec 3<> /dev/tty; printf Password: >&3; read -r it <&3; echo ${#it}')""",
+    ],
+    ids=["getpass", "without stdin", "another program"],
+)
+def test_a_password_prompt_works_and_is_waited_for(project, prompt):
+    terminal = on_terminal(project, f"import getpass, os\n{prompt}", "--stall=1")
+    terminal.expect("Password:")
+    assert terminal.expect([pexpect.TIMEOUT, "gpuenv"], timeout=4) == 0
+    terminal.sendline("sesame")
+    terminal.expect(r"6\s+gpuenv: passed")
+
+
+def test_ctrl_c_at_a_prompt_interrupts_the_run(project):
+    terminal = on_terminal(project, "input('name? ')")
+    terminal.expect_exact("name? ")
+    assert terminal.expect([pexpect.TIMEOUT, "gpuenv"], timeout=3) == 0
+    terminal.sendintr()
+    terminal.expect("interrupted by SIGINT")
+
+
+def test_a_signal_to_every_process_lets_it_save(project, waiting):
+    (keeper,) = psutil.Process(waiting.pid).children()
+    keeper.terminate()
+    waiting.terminate()
+    assert project.finish(waiting).output.splitlines()[0] == "saved"

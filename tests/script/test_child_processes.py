@@ -96,3 +96,15 @@ def test_a_tests_child_is_watched(toy_project):
     run = toy_project.smoke()
     assert run.outcomes["test_sound"] == "passed"
     assert run.causes == ["weights-unchanged", "no-steps"]
+
+
+def test_a_tests_child_is_judged_beside_the_tests_own_training(toy_project):
+    toy_project.write(HEAD + "pass", "train.py")
+    toy_project.write("""
+        import pytest
+        from train import in_child, train
+
+        @pytest.mark.smoke_train
+        def test_it(): train(); in_child(train, 0)
+    """)
+    assert toy_project.smoke().causes == ["weights-unchanged"]

@@ -152,3 +152,43 @@ def test_a_device_after_the_script_is_pointed_out(project):
     project.env["CUDA_VISIBLE_DEVICES"] = ""
     run = project.gpuenv("--device=real", "train.py", "--device", "simulated")
     assert (run.status, "put gpuenv's before it" in run.output) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "gaps"),
+    [
+        ("model.update()", [], ["anything on a GPU"]),
+        (
+            "model.update()",
+            ["--device=simulated", "--no-placement"],
+            ["whether the work", "a real"],
+        ),
+        ("pass", ["--min-steps=0"], ["training", "anything"]),
+        ("model.update(); 1 / 0", [], ["whatever the script would", "anything"]),
+        ("while True: model.update()", ["--steps=2"], ["whatever", "evaluation", "saving", "any"]),
+    ],
+)
+def test_what_was_not_checked_is_in_the_summary_and_the_report(toy_project, body, options, gaps):
+    run = toy_project.script(f"{ON_CPU}    {body}", *options)
+    said = run.report["not_checked"]
+    assert [text[: len(gap)] for text, gap in zip(said, gaps)] == gaps
+    assert len(said) == len(gaps)
+    assert run.output.endswith("  not checked " + "\n              ".join(said) + "\n")
+
+
+@pytest.mark.parametrize(
+    ("source", "status"),
+    [
+        ("import xgboost", 3),
+        ("import toy, xgboost", 3),
+        ("import novel", 3),
+        ("import toy, novel", 1),
+    ],
+)
+def test_a_library_that_is_not_watched_may_have_trained(toy_project, source, status):
+    for name in "xgboost", "novel":
+        site = toy_project.write("", f"site-packages/{name}.py").parent
+    toy_project.env["PYTHONPATH"] += f":{site}"
+    run = toy_project.script(source)
+    assert run.status == status
+    assert (f"not watched: {source.split()[-1]}." in run.output) == (status == 3)

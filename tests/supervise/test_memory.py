@@ -103,3 +103,21 @@ IN_CHILD = "child = multiprocessing.Process(target=die); child.start(); child.jo
 def test_a_kill_is_the_kernels_if_its_count_rose(project, kernel, body, kills, cause):
     kernel("proc/vmstat", "oom_kill 7")
     assert faults_of(project, DIE.format(kills) + body)[0].cause == cause
+
+
+MAPS_A_FILE = """
+import mmap
+with open("data", "wb") as file: file.truncate(500000000)
+mapped = mmap.mmap(os.open("data", os.O_RDONLY), 0, prot=mmap.PROT_READ)
+mapped[::4096]; time.sleep(2)
+"""
+
+
+@pytest.mark.parametrize("more", ["with multiprocessing.Pool(6): time.sleep(2)", MAPS_A_FILE])
+def test_forks_and_mapped_files_are_no_growth(project, kernel, more):
+    in_container(kernel, used=950 * MB)
+    assert faults_of(project, f"data = b'x' * {200 * MB}; time.sleep(6)\n{more}") == []
+
+
+def test_a_mapped_file_is_not_held_against_the_limit(project):
+    assert project.script(HEAD + MAPS_A_FILE, "--max-ram=300MB", "--min-steps=0").status == 0

@@ -133,7 +133,7 @@ def test_inconclusive_tests_are_skips_unless_strict(toy_project, stand_in_gpus):
     stand_in_gpus(1)
     toy_project.write(PLACEMENT)
     lenient = toy_project.run(*ON_STAND_IN, "-k", "nothing", "-rs")
-    assert (lenient.status, lenient.report["outcome"]) == (0, "inconclusive")
+    assert (lenient.status, lenient.causes, lenient.report["outcome"]) == (1, [], "inconclusive")
     assert "test_it.py:20: inconclusive: No matrix product" in lenient.output
     strict = toy_project.run(*ON_STAND_IN, "-k", "nothing", "--gpu-strict")
     assert (strict.status, strict.causes) == (1, ["not-observed"])

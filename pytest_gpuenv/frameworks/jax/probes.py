@@ -23,13 +23,25 @@ def send(receive: Callable[..., None], values: Any) -> None:
     jax.debug.callback(functools.partial(receive, copies=copies), values)
 
 
+def loss_and_gradient_flag(loss: Any, gradients: List[Any]) -> Any:
+    """The loss, and whether any gradient is other than zero."""
+    return _with_flag(loss, [each for each in gradients if each.dtype != jax.dtypes.float0])
+
+
+@jax.jit
+def _with_flag(loss: Any, gradients: List[Any]) -> Any:
+    found = (jnp.any(_sample(gradient) != 0) for gradient in gradients)
+    flag = functools.reduce(jnp.logical_or, found, jnp.bool_(False))
+    return jnp.stack([loss.real, flag.astype(loss.real.dtype)])
+
+
 @jax.jit
 def compare_weights(before: List[Any], after: List[Any]) -> Any:
-    """Whether any weight changed, whether any is NaN, and a checksum of them all before."""
+    """Whether any weight changed, whether any stopped being finite, and their checksum before."""
     with jax.named_scope(STEP_SCOPE):
         pairs = [(_sample(old), _sample(new)) for old, new in zip(before, after)]
         changed = [jnp.any(old != new) for old, new in pairs]
-        broken = [jnp.any(jnp.isnan(new)) for _, new in pairs]
+        broken = [jnp.any(jnp.isnan(new) | (jnp.isinf(new) & (old != new))) for old, new in pairs]
         flags = [functools.reduce(jnp.logical_or, each, False) for each in (changed, broken)]
         checksum = _checksum([old for old, _ in pairs])
         return jnp.stack([jnp.float32(each) for each in (*flags, checksum)])

@@ -1,11 +1,10 @@
 """Sees losses and updates. Traced code runs no Python, so each sends a callback to the host."""
 
-import collections
 import functools
 import operator
 import sys
 import threading
-from typing import Any, Callable, Counter, Iterator, Optional
+from typing import Any, Callable, Optional
 
 import jax
 import numpy as np
@@ -13,41 +12,47 @@ import numpy as np
 from ...findings.finding import Location
 from ...findings.frames import caller_location
 from ...watch.recorder import Recorder
-from ...watch.recording import DISCARDED, TRAINING, Recording
-from ...watch.weights import Fingerprint, Weight
+from ...watch.recording import TRAINING
 from . import private, probes
 from .trees import device_of_array
+from .updates import Shapes, Updates, shapes_of
 
-# Two steps from the same weights may be a warm-up, or a comparison.
-_REPEATS_TO_TELL = 3
+_FLAX_SCALER = "flax.training.dynamic_scale:DynamicScale.value_and_grad"
+
+
+class _Tracing(threading.local):
+    differentiates = False
+    keras_scaled = False  # the loss of the function that is being differentiated
 
 
 class TrainingWatcher:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._knows_an_optimizer = False
-        self._differentiating = threading.local()
+        self._knows_an_optimizer = self._skips_overflows = False
+        self._tracing = _Tracing()
         self._lock = threading.Lock()  # Each device calls back from a thread of its own.
-        self._recording: Optional[Recording] = None
+        self._updates: Optional[Updates] = None
         self._losses = self._parts_of_a_step = 0
-        self._weights = self._changes = 0
-        self._finite = True
-        self._starts: Counter[float] = collections.Counter()  # of updates, by checksum
+        self._device = "unknown"
 
     def attach(self) -> None:
         self._recorder.wrap(jax, "value_and_grad", self._value_and_grad)
         self._recorder.wrap(*private.differentiation(), self._value_and_grad)
         self._recorder.barriers.append(jax.effects_barrier)
+        self._recorder.wrap_if_there(_FLAX_SCALER, self._scaled_value_and_grad)
 
     def watch_optax(self) -> None:
         self.expect_updates()
         self._recorder.wrap(sys.modules["optax"], "apply_updates", self._apply_updates)
+        self._recorder.wrap_if_there("optax:apply_if_finite", self._apply_if_finite)
 
     def watch_keras(self) -> None:
         keras = sys.modules["keras"]
         if keras.backend.backend() == "jax":
             self.expect_updates()
             self._recorder.wrap(keras.optimizers.Optimizer, "stateless_apply", self._keras_apply)
+            for scaler in keras.optimizers.Optimizer, keras.optimizers.LossScaleOptimizer:
+                self._recorder.wrap(scaler, "scale_loss", self._keras_scale_loss)
 
     def add_updates(self, params: Any, updates: Any) -> Any:
         """A watched update, for the built-in checks."""
@@ -63,32 +68,59 @@ class TrainingWatcher:
         if self._recorder.gate:
             jax.effects_barrier()
         with self._recorder.guard(TRAINING):
-            self._recorder.before_step(self, lambda: self._as_weights(device), device)
+            self._device = device
+            self._recorder.about_to_step()
 
     # While the user's code is traced, or runs eagerly
 
     def _value_and_grad(self, original: Any, *args: Any, **kwargs: Any) -> Callable[..., Any]:
-        function = original(*args, **kwargs)
+        return self._watched(original(*args, **kwargs), self._send_value_and_grad)
 
+    def _scaled_value_and_grad(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        """Flax's function gives the scaler, a flag, and then the true value and gradients."""
+        return self._watched(
+            original(*args, **kwargs), lambda result: self._send_loss(result[2], result[3], True)
+        )
+
+    def _watched(self, function: Any, send: Callable[[Any], None]) -> Callable[..., Any]:
         @functools.wraps(function)
         def value_and_grad(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            nested = getattr(self._differentiating, "now", False)  # as for a gradient penalty
-            self._differentiating.now = True
+            tracing = self._tracing
+            nested = tracing.differentiates  # as for a gradient penalty
+            tracing.differentiates, tracing.keras_scaled = True, nested and tracing.keras_scaled
             try:
-                value, gradients = function(*args, **kwargs)
+                result = function(*args, **kwargs)
             finally:
-                self._differentiating.now = nested
+                tracing.differentiates = nested
             self._recorder.gradients()
             if self._knows_an_optimizer and not nested:
-                self._send_loss(value[0] if isinstance(value, tuple) else value)
-            return value, gradients
+                with self._recorder.guard(TRAINING):
+                    send(result)
+            return result
 
         return value_and_grad
 
-    def _send_loss(self, loss: Any) -> None:
-        with self._recorder.guard(TRAINING):
-            probes.send(functools.partial(self._loss, caller_location()), loss.real)
+    def _send_value_and_grad(self, result: Any) -> None:
+        value, gradients = result
+        if self._tracing.keras_scaled and _has_scalar_first_aux(value):
+            value = value[1][0]  # where Keras's trainer puts the true loss
+        self._send_loss(value, gradients, self._tracing.keras_scaled)
+
+    def _send_loss(self, value: Any, gradients: Any, is_scaled: bool) -> None:
+        loss = value[0] if isinstance(value, tuple) else value
+        leaves = jax.tree_util.tree_leaves(gradients)
+        receive = functools.partial(self._loss, caller_location(), shapes_of(leaves), is_scaled)
+        probes.send(receive, probes.loss_and_gradient_flag(loss, leaves))
+
+    def _keras_scale_loss(self, original: Any, optimizer: Any, loss: Any) -> Any:
+        scaled = original(optimizer, loss)
+        self._tracing.keras_scaled |= scaled is not loss
+        return scaled
+
+    def _apply_if_finite(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        self._skips_overflows = True
+        return original(*args, **kwargs)
 
     def _apply_updates(self, original: Any, params: Any, updates: Any) -> Any:
         __tracebackhide__ = True
@@ -112,53 +144,50 @@ class TrainingWatcher:
     def _send_step(self, before: Any, after: Any) -> None:
         with self._recorder.guard(TRAINING):
             old, new = jax.tree_util.tree_leaves(before), jax.tree_util.tree_leaves(after)
-            self._weights = len(new)
             flags = probes.compare_weights(old, new)
             if not isinstance(flags, jax.core.Tracer):
                 self.before_step(device_of_array(flags))
-            probes.send(functools.partial(self._step, caller_location()), flags)
+            probes.send(functools.partial(self._step, caller_location(), shapes_of(new)), flags)
 
     # When the computation has got there, in any thread
 
-    def _loss(self, location: Optional[Location], value: Any, copies: int) -> None:
+    def _loss(
+        self,
+        location: Optional[Location],
+        shapes: Shapes,
+        is_scaled: bool,
+        values: Any,
+        copies: int,
+    ) -> None:
         with self._lock, self._recorder.guard(TRAINING):
             self._recorder.gradients()
-            recording = self._current_recording()
-            if recording:
+            updates = self._current_updates()
+            if updates:
+                loss, any_gradient = np.asarray(values)
+                updates.note_gradients(shapes, bool(any_gradient))
                 self._losses += 1
                 # The callback of this very step may have come first.
-                step = min(-(-self._losses // copies), recording.optimizer_steps + 1)
-                self._recorder.loss_of_step(float(np.asarray(value)), step, location)
+                step = min(-(-self._losses // copies), updates.recording.optimizer_steps + 1)
+                is_scaled = is_scaled or self._skips_overflows
+                self._recorder.loss_of_step(float(loss), step, location, is_scaled)
 
-    def _step(self, location: Optional[Location], flags: Any, copies: int) -> None:
+    def _step(self, location: Optional[Location], shapes: Shapes, flags: Any, copies: int) -> None:
         with self._lock, self._recorder.guard(TRAINING):
-            changed, broken, start = np.asarray(flags)
-            self._changes += bool(changed)
-            self._finite = not broken
-            recording = self._current_recording()
-            if recording:
-                recording.step_location = recording.step_location or location
-                if changed:
-                    self._look_for_discarding(recording, float(start), copies)
+            updates = self._current_updates()
+            if updates:
+                updates.recording.step_location = updates.recording.step_location or location
+                updates.note_step(location, shapes, self._device, np.asarray(flags), copies)
             steps, self._parts_of_a_step = divmod(self._parts_of_a_step + 1, copies)
             self._recorder.step(min(steps, 1))
 
-    def _look_for_discarding(self, recording: Recording, start: float, copies: int) -> None:
-        """An update changes nothing in place, so code can make every step and keep none."""
-        if len(self._starts) < 2:
-            self._starts[start] += 1
-        repeated = len(self._starts) == 1 and self._starts[start] >= _REPEATS_TO_TELL * copies
-        recording.why_idle = DISCARDED if repeated else None
-
-    def _current_recording(self) -> Optional[Recording]:
-        if self._recording is not self._recorder.recording:
-            self._recording = self._recorder.recording
+    def _current_updates(self) -> Optional[Updates]:
+        recording = self._recorder.recording
+        if recording is not (self._updates and self._updates.recording):
+            self._updates = Updates(recording) if recording else None
             self._losses = self._parts_of_a_step = 0
-            self._starts.clear()
-        return self._recording
+        return self._updates
 
-    def _as_weights(self, device: str) -> Iterator[Weight]:
-        """The weights are compared on their device, so the count of changes is their checksum."""
-        self._finite = True
-        for _ in range(self._weights):
-            yield Weight("a parameter", device, lambda: Fingerprint(self._changes, self._finite))
+
+def _has_scalar_first_aux(value: Any) -> bool:
+    aux = value[1] if isinstance(value, tuple) else None
+    return isinstance(aux, tuple) and bool(aux) and getattr(aux[0], "shape", None) == ()

@@ -6,7 +6,7 @@ from thinc.api import Model, get_current_ops
 
 from ...watch.outputs import NamedFingerprints
 from ...watch.weights import Fingerprint
-from ..arrays import fingerprint
+from ..arrays import fingerprint, is_all_zero
 
 
 def device_of(array: Any) -> str:
@@ -32,7 +32,11 @@ def upper_layers(model: Any) -> List[Any]:
 
 
 def read(array: Any) -> Fingerprint:
-    return fingerprint(array.get() if _is_cupy(array) else array)
+    return fingerprint(array, _on_host)
+
+
+def holds_only_zeros(array: Any) -> bool:
+    return is_all_zero(array, _on_host)
 
 
 def model_fingerprints(model: Any) -> Optional[NamedFingerprints]:
@@ -48,6 +52,10 @@ def model_fingerprints(model: Any) -> Optional[NamedFingerprints]:
         for parameter in node.param_names
         if node.has_param(parameter)
     ] or None
+
+
+def _on_host(array: Any) -> Any:
+    return array.get() if _is_cupy(array) else array
 
 
 def _is_cupy(array: Any) -> bool:

@@ -1,7 +1,8 @@
 """Sees thinc's optimizer and matrix products, and the losses that a spaCy pipeline reports."""
 
 import sys
-from typing import Any, Dict, List, Set
+import weakref
+from typing import Any, Dict, List, MutableMapping, Set
 
 from thinc.api import CupyOps, Model, NumpyOps, Optimizer
 
@@ -9,9 +10,17 @@ from ...findings.frames import caller_location
 from ...watch.recorder import Recorder
 from ...watch.recording import PLACEMENT, TRAINING
 from ...watch.weights import Weight
-from .arrays import current_gpu, device_of, read, sparse_layers, upper_layers
+from . import private
+from .arrays import current_gpu, device_of, holds_only_zeros, read, sparse_layers, upper_layers
 
 _HEAVY = ("gemm", "lstm_forward_training", "lstm_forward_inference")
+
+
+class _Latest:
+    """One parameter's array, which an update may replace."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
 
 
 class _Round:
@@ -19,7 +28,7 @@ class _Round:
 
     def __init__(self) -> None:
         self.keys: Set[Any] = set()
-        self.latest: Dict[Any, Any] = {}  # each parameter's array
+        self.latest: MutableMapping[Any, _Latest] = weakref.WeakValueDictionary()
 
 
 class TrainingWatcher:
@@ -28,6 +37,7 @@ class TrainingWatcher:
         # By id, since an optimizer can be neither weakly referenced nor given an attribute.
         self._rounds: Dict[int, _Round] = {}
         self._recording: Any = None
+        self._holder: Any = None  # of the weights of the model that is being updated
         self._excused: Set[int] = set()  # the layers whose weights count as on the GPU
         self._excused_ops: List[Any] = []  # the backends whose products are not counted
 
@@ -69,7 +79,12 @@ class TrainingWatcher:
             self._excused = {layer.id for layer in sparse + upper_layers(model)}
             if sparse:
                 self._recorder.operation("sparse_linear", current_gpu())
-        return original(model, *args, **kwargs)
+        with self._recorder.guard(TRAINING):
+            self._holder = private.parameter_store(model)
+        try:
+            return original(model, *args, **kwargs)
+        finally:
+            self._holder = None
 
     def _predict(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -81,25 +96,30 @@ class TrainingWatcher:
     ) -> Any:
         __tracebackhide__ = True
         current = self._round_of(optimizer)
+        latest = current.latest.setdefault(key, _Latest(weights))
+        latest.array = weights
         with self._recorder.guard(TRAINING):
-            self._enter(current, key, weights)
+            self._enter(current, key, latest)
+            self._recorder.gradients_of(current, args[:1], holds_only_zeros)
         result = original(optimizer, key, weights, *args, **kwargs)
-        current.latest[key] = result[0]
+        latest.array = result[0]
         return result
 
-    def _enter(self, current: _Round, key: Any, weights: Any) -> None:
-        recorder, latest = self._recorder, current.latest
-        latest[key] = weights
+    def _enter(self, current: _Round, key: Any, latest: _Latest) -> None:
+        recorder = self._recorder
         if key in current.keys or not current.keys:
             recorder.about_to_step()
             current.keys.clear()
+            if recorder.recording:
+                recorder.recording.weights.begin_step(current)
+                recorder.recording.weights.record_of(current).name = "Optimizer"
             recorder.step()
         current.keys.add(key)
         if recorder.recording:
             excused = isinstance(key, tuple) and key[0] in self._excused
-            device = current_gpu() if excused else device_of(weights)
-            weight = Weight(f"the parameter {key!r}", device, lambda: read(latest[key]))
-            recorder.recording.weights.add(current, key, lambda: [weight])
+            device = current_gpu() if excused else device_of(latest.array)
+            weight = Weight(f"the parameter {key!r}", device, lambda: read(latest.array))
+            recorder.recording.weights.add(current, key, lambda: [weight], self._holder)
 
     def _round_of(self, optimizer: Any) -> _Round:
         if self._recording is not self._recorder.recording:

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from typing import Any, Callable, List, Set, Tuple
+from typing import Any, Callable, Iterable, List, Set, Tuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +14,7 @@ from . import private
 from .functions import FunctionWatcher
 from .names import RELEASE, short_device, v1
 from .placement import heavy_name
-from .variables import before_step
+from .variables import READER, before_step, note_gradients, trainable_on
 
 
 def watch_eager_code(recorder: Recorder) -> Callable[[str], None]:
@@ -51,7 +51,8 @@ class _EagerWatcher:
             self.watch_keras2(keras if package == "tf_keras" else tf.keras)
         elif keras.backend.backend() == "tensorflow":
             self._recorder.wrap(keras.optimizers.Optimizer, "apply", self.apply)
-            self._recorder.wrap(keras.optimizers.LossScaleOptimizer, "scale_loss", self.scale_loss)
+            for scaler in keras.optimizers.Optimizer, keras.optimizers.LossScaleOptimizer:
+                self._recorder.wrap(scaler, "scale_loss", self.scale_loss)
             self._recorder.wrap(keras.callbacks.History, "on_epoch_end", self.end_epoch)
 
     def watch_keras2(self, keras: Any) -> None:
@@ -88,7 +89,7 @@ class _EagerWatcher:
     def scale_loss(self, original: Any, optimizer: Any, loss: Any) -> Any:
         """Remember the true loss behind a scaled one."""
         scaled = original(optimizer, loss)
-        self._scaled = scaled, loss
+        self._scaled = (None, None) if scaled is loss else (scaled, loss)
         return scaled
 
     def operation(
@@ -105,18 +106,25 @@ class _EagerWatcher:
         self, original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any
     ) -> Any:
         __tracebackhide__ = True
+        recorder, trainable = self._recorder, []
+        with recorder.guard(TRAINING):
+            trainable = trainable_on(tape)  # A tape forgets them once it has been used.
         gradients = original(tape, target, sources, *args, **kwargs)
-        with self._recorder.guard(TRAINING):
+        with recorder.guard(TRAINING):
             # A gradient for an input, as in a gradient penalty, is not that of the loss.
             for_weights = any(hasattr(source, "assign") for source in tf.nest.flatten(sources))
-            target = self._scaled[1] if target is self._scaled[0] else target
+            is_scaled = target is self._scaled[0]
+            target = self._scaled[1] if is_scaled else target
+            self._scaled = (None, None) if is_scaled else self._scaled  # or its graph would live on
             loss = target if for_weights and tf.is_tensor(target) else None
+            if loss is not None:
+                recorder.weights_in_loss(lambda: trainable, READER)
             if not tf.executing_eagerly():
-                self._functions.traced_gradient(loss)
+                self._functions.traced_gradient(loss, is_scaled)
             else:
-                self._recorder.gradients()
+                recorder.gradients()
                 if loss is not None:
-                    self._recorder.loss(loss.numpy().mean())
+                    recorder.loss(loss.numpy().mean(), is_scaled)
         return gradients
 
     def apply_gradients(
@@ -125,19 +133,27 @@ class _EagerWatcher:
         __tracebackhide__ = True
         pairs = list(grads_and_vars)
         step = functools.partial(original, optimizer, pairs, *args, **kwargs)
-        return self._step(optimizer, lambda: [variable for _, variable in pairs], step)
+        gradients = (gradient for gradient, _ in pairs)
+        return self._step(optimizer, lambda: [variable for _, variable in pairs], gradients, step)
 
     def apply(
         self, original: Any, optimizer: Any, grads: Any, trainable_variables: Any = None
     ) -> Any:
         __tracebackhide__ = True
         given = None if trainable_variables is None else list(trainable_variables)
+        grads = list(grads)
         step = functools.partial(original, optimizer, grads, given)
         return self._step(
-            optimizer, lambda: given or private.keras3_trained_variables(optimizer), step
+            optimizer, lambda: given or private.keras3_trained_variables(optimizer), grads, step
         )
 
-    def _step(self, optimizer: Any, variables: Callable[[], List[Any]], step: Any) -> Any:
+    def _step(
+        self,
+        optimizer: Any,
+        variables: Callable[[], List[Any]],
+        gradients: Iterable[Any],
+        step: Any,
+    ) -> Any:
         __tracebackhide__ = True
         recorder = self._recorder
         if not tf.executing_eagerly():
@@ -147,6 +163,7 @@ class _EagerWatcher:
         paused = False
         with recorder.guard(TRAINING):
             before_step(recorder, optimizer, variables())
+            note_gradients(recorder, optimizer, gradients)
             # An update is many small operations, and a callback slows each.
             paused = RELEASE >= (2, 1) and private.remove_operation_callback(self.operation)
         try:

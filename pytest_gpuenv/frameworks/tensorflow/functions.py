@@ -5,6 +5,7 @@ which loss a graph holds, and each call reads the optimizers' counters and the f
 """
 
 import functools
+import math
 import threading
 import weakref
 from typing import Any, Callable, Dict, List, MutableMapping, Optional, Set, Tuple
@@ -17,7 +18,7 @@ from ...watch.recording import PLACEMENT, TRAINING
 from . import private
 from .placement import Census, census
 from .queues import run_on_queue
-from .variables import before_step
+from .variables import before_step, note_moments
 
 
 class _Traced:
@@ -26,6 +27,7 @@ class _Traced:
     def __init__(self) -> None:
         self.optimizers: Dict[int, Tuple[Any, List[Any]]] = {}  # with their variables
         self.has_gradients = False
+        self.scales_loss = False
         self.has_loop = False  # around an optimizer
         self.reads_input: Optional[bool] = None
         self.losses: Set[str] = set()  # names of tensors
@@ -42,9 +44,10 @@ class FunctionWatcher:
     def attach(self) -> None:
         self._recorder.wrap(*private.function_call(), self._call)
 
-    def traced_gradient(self, loss: Optional[Any]) -> None:
+    def traced_gradient(self, loss: Optional[Any], is_scaled: bool = False) -> None:
         for graph in private.graphs_being_traced():
             self._of(graph).has_gradients = True
+            self._of(graph).scales_loss |= is_scaled
         if loss is not None and hasattr(loss, "graph"):
             self._of(loss.graph).losses.add(_source(loss).name)
 
@@ -92,7 +95,7 @@ class FunctionWatcher:
         for optimizer, variables in traced.optimizers.values():
             self.traced_step(optimizer, variables, traced.has_loop)
         if traced.has_gradients:
-            self.traced_gradient(self._returned_loss(graph, result))
+            self.traced_gradient(self._returned_loss(graph, result), traced.scales_loss)
 
     def _before(self, graph: Any) -> Dict[int, int]:
         counters = {}
@@ -109,17 +112,28 @@ class FunctionWatcher:
         recorder.computed()
         if not recorder.recording:
             return
+        optimizers = {key: optimizer for key, (optimizer, _) in traced.optimizers.items()}
+        made = {key: int(optimizers[key].iterations.numpy()) - counters[key] for key in counters}
         if traced.has_gradients:
             recorder.gradients()
-            loss = self._returned_loss(graph, result)
-            loss = _logged_loss(result) if loss is None else loss
-            if loss is not None:
-                recorder.loss(loss.numpy().mean())
-        for key, (optimizer, _) in traced.optimizers.items():
-            if key in counters:
-                recorder.step(int(optimizer.iterations.numpy()) - counters[key])
-            else:  # TensorFlow 1's optimizers keep no count.
+            self._report_loss(graph, result, has_stepped=any(made.values()))
+        for key, optimizer in optimizers.items():
+            note_moments(recorder, optimizer)
+            if key not in made:  # TensorFlow 1's optimizers keep no count.
                 recorder.step(uncounted=traced.has_loop)
+            elif made[key]:
+                recorder.step(made[key])
+            elif traced.scales_loss:
+                recorder.skipped_step()
+
+    def _report_loss(self, graph: Any, result: Any, has_stepped: bool) -> None:
+        own, is_scaled = self._returned_loss(graph, result), self._of(graph).scales_loss
+        loss = _logged_loss(result) if own is None else own
+        if loss is not None:
+            value = loss.numpy().mean()
+            # One overflow spoils Keras's running mean for the rest of the epoch.
+            if math.isfinite(value) or not (own is None and is_scaled and has_stepped):
+                self._recorder.loss(value, is_scaled)
 
     def _returned_loss(self, graph: Any, result: Any) -> Optional[Any]:
         losses = self._of(graph).losses

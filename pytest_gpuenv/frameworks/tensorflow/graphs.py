@@ -27,9 +27,11 @@ _PASSES_A_VARIABLE_ON = ("Enter", "RefEnter", "Switch", "RefSwitch", "Identity",
 
 
 class Plan(NamedTuple):
-    trained: List[Any]  # the variable operations that it updates; a step, if there are any
+    #: For each optimizer, the variable operations that it updates. It is a step if there are any.
+    trained: List[List[Any]]
     has_gradients: bool
     loss: Optional[Any]
+    scales_loss: bool
     reads_input: bool
     drains: List[str]  # the names of queues
     fills: List[str]
@@ -63,10 +65,12 @@ def plan_for(
     # The last is the true loss: a gradient penalty is differentiated before the loss it is part of.
     losses = [graph.get_tensor_by_name(losses_by_seed[seed.name]) for seed in seeds]
     behind_loss = _upstream((loss.op for loss in losses), fed)
+    loss = _unscaled(losses[-1]) if losses else None
     return Plan(
         trained=_trained(graph, operations, behind_loss, _downstream(seeds) & operations),
         has_gradients=bool(losses),
-        loss=losses[-1] if losses and _free_to_fetch(losses[-1], operations, fed) else None,
+        loss=loss if loss is not None and _free_to_fetch(loss, operations, fed) else None,
+        scales_loss=loss is not None and loss is not losses[-1],
         reads_input=any(_INPUT.match(operation.type) for operation in operations),
         drains=_queues(operations, ("QueueDequeue", "ReaderRead")),
         fills=_queues(operations, ("QueueEnqueue",)),
@@ -104,14 +108,32 @@ def _reach(roots: Iterable[Any], neighbours: Callable[[Any], List[Any]]) -> Set[
 
 def _trained(
     graph: Any, operations: Set[Any], behind_loss: Set[Any], after_gradients: Set[Any]
-) -> List[Any]:
-    updated = {_target(op) for op in operations if _OPTIMIZER_KERNEL.match(op.type)}
+) -> List[List[Any]]:
+    kernels = (op for op in operations if _OPTIMIZER_KERNEL.match(op.type))
+    optimizer_of = {_target(op): op.name.rpartition("/update_")[0] for op in kernels}
     # Standalone Keras calls every variable trainable, its step counter and its batch statistics
     # too. A weight feeds the loss, and what is assigned to it depends on a gradient.
     trainable = {v.op for v in graph.get_collection(v1.GraphKeys.TRAINABLE_VARIABLES)}
     assignments = [op for op in after_gradients if _ASSIGNMENT.match(op.type)]
-    updated |= {_target(op) for op in assignments} & trainable & behind_loss
-    return sorted((op for op in updated if op.type in _VARIABLES), key=lambda op: op.name)
+    for variable in {_target(op) for op in assignments} & trainable & behind_loss:
+        optimizer_of.setdefault(variable, "")
+    groups: Dict[str, List[Any]] = {}
+    for variable in sorted(optimizer_of, key=lambda op: op.name):
+        if variable.type in _VARIABLES:
+            groups.setdefault(optimizer_of[variable], []).append(variable)
+    return list(groups.values())
+
+
+def _unscaled(loss: Any) -> Any:
+    """The loss that a loss scaler has multiplied by its variable, or else the loss itself."""
+    factors = list(loss.op.inputs) if loss.op.type == "Mul" else []
+    for factor, other in zip(factors, reversed(factors)):
+        source = factor.op
+        while source.type in ("Cast", "Identity", "ReadVariableOp"):
+            source = source.inputs[0].op
+        if source.type in _VARIABLES and "loss_scale" in source.name:
+            return other
+    return loss
 
 
 def _free_to_fetch(loss: Any, operations: Set[Any], fed: Set[str]) -> bool:

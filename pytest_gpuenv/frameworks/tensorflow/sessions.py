@@ -23,12 +23,20 @@ Execute = Callable[[List[Any], bool], Tuple[Any, Sequence[Any], Sequence[Any]]]
 Names = Tuple[str, ...]
 
 
+class _Update:
+    """The variables that one optimizer updates in a run."""
+
+    def __init__(self, variables: List[Any]) -> None:
+        self.variables = variables
+
+
 class _Known:
     """What is known of one set of fetches in one session."""
 
     def __init__(self, fetches: Names, feeds: Names, plan: Plan) -> None:
         self.fetches, self.feeds = fetches, feeds
         self.plan = plan
+        self.updates = list(map(_Update, plan.trained))
         self.operations: Optional[Census] = None
 
 
@@ -149,9 +157,9 @@ class SessionWatcher:
         if plan.reads_input or plan.fills:
             execute = functools.partial(self._queues.run, session.graph, plan, execute)
         extra = [plan.loss] if recorder.recording and plan.loss is not None else []
-        if plan.trained:
-            with recorder.guard(TRAINING):
-                recorder.before_step(known, lambda: self._weights(session, known))
+        with recorder.guard(TRAINING):
+            for update in known.updates:
+                recorder.before_step(update, functools.partial(self._weights, session, update))
         if known.operations is None:
             results, losses, graphs = first_run(execute, extra)
             with recorder.guard(PLACEMENT):
@@ -172,7 +180,7 @@ class SessionWatcher:
             if known.plan.has_gradients:
                 recorder.gradients()
             for loss in losses:
-                recorder.loss(loss.mean())
+                recorder.loss(loss.mean(), known.plan.scales_loss)
             if known.plan.trained:
                 recorder.step(uncounted=known.plan.loops)
 
@@ -186,8 +194,8 @@ class SessionWatcher:
             return plans[key]
         return None
 
-    def _weights(self, session: Any, known: _Known) -> Iterator[Weight]:
-        readers = ((op.name, readable(op)) for op in known.plan.trained)
+    def _weights(self, session: Any, update: _Update) -> Iterator[Weight]:
+        readers = ((op.name, readable(op)) for op in update.variables)
         tensors = {name: tensor for name, tensor in readers if tensor is not None}
         # Fetching operations, not their values, makes the session place them and copy nothing.
         options, metadata = v1.RunOptions(output_partition_graphs=True), v1.RunMetadata()
@@ -195,11 +203,12 @@ class SessionWatcher:
         graphs = predicted_graphs(session, tensors, ()) or metadata.partition_graphs
         devices = {node.name: node.device for graph in graphs for node in graph.node}
         for name, tensor in tensors.items():
-            read = functools.partial(self._read, session, tensor)
+            read = functools.partial(self._read, weakref.ref(session), tensor)
             yield Weight(name, short_device(devices[name]), read)
 
-    def _read(self, session: Any, tensor: Any) -> Optional[Fingerprint]:
-        if private.is_closed(session):
+    def _read(self, reference: Any, tensor: Any) -> Optional[Fingerprint]:
+        session = reference()  # A session that is deleted closes itself, which reads the weights.
+        if session is None or private.is_closed(session):
             return None
         return fingerprint(self._unwatched_run(session, tensor))
 

@@ -1,7 +1,7 @@
 """Every private name of PyTorch that the adapter uses. Each is looked up when it is called."""
 
 import functools
-from typing import Any, Callable, List
+from typing import Any, Callable, List, Optional
 
 import torch
 
@@ -57,6 +57,33 @@ def is_fake(tensor: Any) -> bool:
 def is_traced(tensor: Any) -> bool:
     """Or while a function transform does, whose wrappers are off by the time a kernel runs."""
     return is_fake(tensor) or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+def inner_tensors(tensor: Any) -> Optional[List[Any]]:
+    """The tensors that hold the values of a wrapper subclass, or None for any other tensor."""
+    if hasattr(tensor, "__tensor_flatten__"):
+        inner = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+    elif type(tensor) not in (torch.Tensor, torch.nn.Parameter) and not _has_memory(tensor):
+        inner = list(vars(tensor).values())
+    else:
+        return None
+    return list(filter(torch.is_tensor, inner))
+
+
+def _has_memory(tensor: Any) -> bool:
+    try:
+        return not tensor.numel() or tensor.layout != torch.strided or bool(tensor.data_ptr())
+    except RuntimeError:
+        return False
+
+
+def sparse_values(tensor: Any) -> Any:
+    """The public way needs a coalesced copy."""
+    return tensor._values()
+
+
+def own_parameters(module: Any) -> Any:
+    return vars(module).get("_parameters", {})
 
 
 def keras_trained_variables(optimizer: Any) -> Any:

@@ -1,8 +1,7 @@
-"""Sees optimizer steps, their weights, and the loss that `backward` starts from."""
+"""Sees optimizer steps, their weights and gradients, and the loss that `backward` starts from."""
 
 import sys
-import weakref
-from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Iterable, Iterator, List, Optional
 
 import torch
 from torch.optim.optimizer import (
@@ -10,18 +9,19 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from ...watch.left_out import Reader
 from ...watch.recorder import Recorder
-from ...watch.recording import NO_GRADIENTS, NO_RATE, TRAINING
+from ...watch.recording import FROZEN, NO_GRADIENTS, NO_RATE, TRAINING
 from ...watch.weights import Weight
 from . import private
-from .tensors import as_weight
+from .scalers import ScalerWatcher
+from .tensors import as_weight, fingerprint, is_all_zero, name_in_its_module
 
 
 class TrainingWatcher:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._step_counted = False
-        self._scaled: Optional[Tuple[Callable[[], Any], Any]] = None
+        self._scalers = ScalerWatcher(recorder)
 
     def attach(self) -> None:
         recorder = self._recorder
@@ -41,9 +41,7 @@ class TrainingWatcher:
         for name in "backward", "grad":
             wrapped = getattr(torch.autograd, name)
             recorder.on_close(private.register_with_torchscript(wrapped, f"aten::{name}"))
-        scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-        recorder.wrap(scaler, "scale", private.uncompiled(self._scale))
-        recorder.wrap(scaler, "step", self._scaled_step)
+        self._scalers.attach()
 
     def watch_keras(self) -> None:
         """Its optimizers are not those of torch.optim."""
@@ -51,69 +49,79 @@ class TrainingWatcher:
         if keras.backend.backend() == "torch":
             apply = private.uncompiled(self._keras_apply)
             self._recorder.wrap(keras.optimizers.Optimizer, "apply", apply)
+            self._scalers.watch_keras(keras.optimizers)
 
     def _keras_apply(
         self, original: Any, optimizer: Any, grads: Any, trainable_variables: Any = None
     ) -> Any:
         __tracebackhide__ = True
+        recorder, grads = self._recorder, list(grads)
         given = None if trainable_variables is None else list(trainable_variables)
-        with self._recorder.guard(TRAINING):
+        with recorder.guard(TRAINING):
             variables = given or private.keras_trained_variables(optimizer)
-            weights = (as_weight(variable.path, variable.value) for variable in variables)
+
+            def weights() -> Iterator[Weight]:
+                recorder.optimizer_holds(variable.value for variable in variables)
+                return (as_weight(variable.path, variable.value) for variable in variables)
+
             # One optimizer may be applied to several sets of variables.
-            self._recorder.before_step(optimizer, lambda: weights, tuple(map(id, variables)))
+            recorder.before_step(optimizer, weights, tuple(map(id, variables)), holder=optimizer)
+            recorder.gradients_of(optimizer, grads, is_all_zero)
         result = original(optimizer, grads, given)
-        with self._recorder.guard(TRAINING):
-            self._recorder.step()
+        self._scalers.stepped = True
+        with recorder.guard(TRAINING):
+            recorder.step()
         return result
 
     def _before_step(self, optimizer: Any, *_: Any) -> None:
-        self._step_counted = False
-        with self._recorder.guard(TRAINING):
+        self._scalers.stepped = False
+        recorder = self._recorder
+        with recorder.guard(TRAINING):
             _refuse_graph_capture()
-            self._recorder.before_step(
-                optimizer, lambda: _weights(optimizer), len(optimizer.param_groups)
-            )
+            version = len(optimizer.param_groups)
+            recorder.before_step(optimizer, lambda: self._weights(optimizer), version, optimizer)
+            recorder.gradients_of(optimizer, _gradients(optimizer), is_all_zero)
 
     def _after_step(self, optimizer: Any, *_: Any) -> None:
-        # An optimizer that calls super().step(), or wraps another, fires the hooks twice.
-        if not self._step_counted:
-            self._step_counted = True
-            with self._recorder.guard(TRAINING):
-                _refuse_graph_capture()
-                self._recorder.step()
-                recording = self._recorder.recording
-                if recording and not recording.weights.changed:
-                    recording.why_idle = _why_idle(optimizer.param_groups)
+        recorder = self._recorder
+        with recorder.guard(TRAINING):
+            _refuse_graph_capture()
+            # An optimizer that calls super().step(), or wraps another, fires the hooks twice.
+            if not self._scalers.stepped:
+                self._scalers.stepped = True
+                recorder.step()
+            # With a closure, the gradients are computed within the step.
+            recorder.gradients_of(optimizer, _gradients(optimizer), is_all_zero)
+            if recorder.recording:
+                record = recorder.recording.weights.record_of(optimizer)
+                record.why_idle = None if record.changed else _why_idle(optimizer)
+                if record.changed and not record.had_gradient and not _decays(optimizer):
+                    record.had_gradient = True  # L-BFGS ends a step where its gradient is zero.
+
+    def _weights(self, optimizer: Any) -> Iterator[Weight]:
+        parameters = _parameters(optimizer)
+        self._recorder.optimizer_holds(parameters)
+        if self._recorder.recording:
+            self._recorder.recording.may_offload = True
+        for index, parameter in enumerate(parameters):
+            yield as_weight(f"parameter {index} of {type(optimizer).__name__}", parameter)
 
     def _note_backward(self, tensors: Any, grad_tensors: Any = None, *_: Any, **__: Any) -> None:
-        self._recorder.gradients()
-        with self._recorder.guard(TRAINING):
+        recorder = self._recorder
+        recorder.gradients()
+        with recorder.guard(TRAINING):
             if grad_tensors is None and torch.is_tensor(tensors) and tensors.numel() == 1:
-                loss = self._scaled[1] if self._scaled and self._scaled[0]() is tensors else tensors
+                true_loss = self._scalers.true_loss(tensors)
+                loss = tensors if true_loss is None else true_loss
                 if not (loss.is_meta or private.is_traced(loss)):
                     _refuse_graph_capture()
-                    self._recorder.loss(_to_read_later(loss))
+                    recorder.loss(_to_read_later(loss), scaled=true_loss is not None)
+                    recorder.weights_in_loss(lambda: _parameters_behind(tensors), _READER)
 
     def _grad(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         self._recorder.gradients()
         return original(*args, **kwargs)
-
-    def _scale(self, original: Callable[..., Any], scaler: Any, outputs: Any) -> Any:
-        """Remember the true loss behind one that a GradScaler has scaled."""
-        scaled = original(scaler, outputs)
-        if torch.is_tensor(scaled):
-            self._scaled = weakref.ref(scaled), outputs.detach()
-        return scaled
-
-    def _scaled_step(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
-        self._step_counted = False
-        result = original(*args, **kwargs)
-        if not self._step_counted:
-            self._recorder.skipped_step()
-        return result
 
 
 def _to_read_later(loss: Any) -> Any:
@@ -127,14 +135,40 @@ def _refuse_graph_capture() -> None:
         raise RuntimeError("the training step is captured in a CUDA graph")
 
 
-def _why_idle(groups: List[Dict[str, Any]]) -> Optional[str]:
-    if all(parameter.grad is None for group in groups for parameter in group["params"]):
-        return NO_GRADIENTS
-    rates = [group.get("lr") for group in groups]  # One that is a tensor could make the GPU wait.
+def _parameters(optimizer: Any) -> List[Any]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _gradients(optimizer: Any) -> Iterable[Any]:
+    return (parameter.grad for group in optimizer.param_groups for parameter in group["params"])
+
+
+def _decays(optimizer: Any) -> bool:
+    return any(group.get("weight_decay") for group in optimizer.param_groups)
+
+
+def _why_idle(optimizer: Any) -> Optional[str]:
+    if all(gradient is None for gradient in _gradients(optimizer)):
+        return (
+            NO_GRADIENTS if any(each.requires_grad for each in _parameters(optimizer)) else FROZEN
+        )
+    # A rate that is a tensor could make the GPU wait.
+    rates = [group.get("lr") for group in optimizer.param_groups]
     return NO_RATE if all(isinstance(rate, (int, float)) and not rate for rate in rates) else None
 
 
-def _weights(optimizer: Any) -> Iterator[Weight]:
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    for index, parameter in enumerate(parameters):
-        yield as_weight(f"parameter {index} of {type(optimizer).__name__}", parameter)
+def _parameters_behind(loss: Any) -> Iterator[Any]:
+    """Those that the loss's autograd graph leads to. A frozen one is not in that graph."""
+    pending = [loss.grad_fn] if loss.grad_fn else []
+    seen = set(pending)
+    while pending:
+        node = pending.pop()
+        if isinstance(getattr(node, "variable", None), torch.nn.Parameter):
+            yield node.variable
+        for earlier, _ in node.next_functions:
+            if earlier is not None and earlier not in seen:
+                seen.add(earlier)
+                pending.append(earlier)
+
+
+_READER = Reader(fingerprint, name_in_its_module)

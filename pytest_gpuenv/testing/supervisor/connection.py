@@ -1,14 +1,17 @@
 """One worker process, from its start to its end, as the supervisor sees it."""
 
+import glob
+import os
 import signal
 import sys
-from typing import Any, Dict, Iterator, Optional
+import tempfile
+from typing import Any, Dict, Iterator, List, Optional
 
 import pytest
 
 from ...agent.orders import VARIABLE as ORDERS
 from ...findings.finding import Finding
-from ...supervise.channel import Message
+from ...supervise.channel import Launch, Message
 from ...supervise.process import Process, worker_command
 from ...supervise.supervision import FaultError, Limits, Supervision
 from .. import private
@@ -29,8 +32,14 @@ class Connection:
         self._config, self._limits = config, limits
         command = worker_command("pytest_gpuenv.testing.worker.main")
         env = {**env, ORDERS: ""}  # The worker starts an agent of its own.
-        self._process = Process(command, lambda _: env, config.invocation_params.dir, talks=True)
-        on_gpu = settings_of(config).device == "real"
+        settings = settings_of(config)
+        # The built-in checks write only into temporary folders of their own.
+        is_trial = settings.device == "simulated" and not (
+            settings.overwrite or orders["framework"]
+        )
+        launch = Launch(command, env, talks=True, is_trial=is_trial, scratch=_scratch(config))
+        self._process = Process(lambda _: launch, config.invocation_params.dir)
+        on_gpu = settings.device == "real"
         self._supervision = Supervision(self._process, limits, self._notify, on_gpu)
         args = list(map(str, config.invocation_params.args))
         self._process.send("start", args=args, argv=sys.argv, **orders)
@@ -59,8 +68,12 @@ class Connection:
         """What pytest has captured and not yet reported."""
         return private.captured_in(self._process.folder)
 
-    def kill(self) -> None:
-        self._process.close()
+    def stop(self) -> None:
+        """Give the worker and what it started time to clean up, and then kill what is left."""
+        try:
+            self._supervision.stop()
+        finally:
+            Ledger.of(self._config).note_trial(self._process.close())
 
     def close(self) -> None:
         """Let an idle worker finish its session; interrupt a busy one."""
@@ -74,7 +87,7 @@ class Connection:
             evidence = ["this was after the worker's last test", *fault.finding.evidence]
             Ledger.of(self._config).run_findings.append(fault.finding._replace(evidence=evidence))
         finally:
-            self._process.close()
+            self.stop()
 
     def _finish(self) -> None:
         self.restart_clocks()
@@ -108,3 +121,10 @@ class Connection:
             # One by one, since pytest escapes all of a text that the terminal cannot show.
             for line in f"\ngpuenv: {text}".splitlines():
                 terminal.write_line(line, yellow=True)
+
+
+def _scratch(config: pytest.Config) -> List[str]:
+    """The folders in which pytest clears away the temporary files of earlier runs."""
+    usual = glob.glob(os.path.join(glob.escape(tempfile.gettempdir()), "pytest-of-*"))
+    given = config.option.basetemp
+    return [str(config.invocation_params.dir / given)] if given else usual

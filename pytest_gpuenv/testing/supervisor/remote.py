@@ -32,7 +32,8 @@ class RemoteTests:
         self._config, self._env, self._framework = config, env, framework
         stall, timeout = settings_of(config).stall, settings_of(config).timeout
         if framework:
-            stall, timeout = max(stall, _LEAST_BUILTIN_STALL), max(timeout, _LEAST_BUILTIN_TIMEOUT)
+            stall = stall and max(stall, _LEAST_BUILTIN_STALL)
+            timeout = max(timeout, _LEAST_BUILTIN_TIMEOUT)
         self._limits = Limits(stall, timeout, ram=settings_of(config).max_ram)
         self._connection: Optional[Connection] = None
         self._starts = 0
@@ -69,10 +70,10 @@ class RemoteTests:
         if connection:
             connection.close()
 
-    def _kill(self) -> None:
+    def _stop(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
-            connection.kill()
+            connection.stop()
 
     def _start(self) -> Collection:
         self._connection = Connection(
@@ -89,7 +90,7 @@ class RemoteTests:
         collection = Collection(self._config)
         collection.receive(self._connection)
         if not collection.complete:
-            self._kill()
+            self._stop()
         return collection
 
     def _restart(self) -> None:
@@ -111,7 +112,7 @@ class RemoteTests:
                     wire.record_warning(self._config, message)
         except FaultError as fault:
             output = connection.output()
-            self._kill()
+            self._stop()
             yield from item.failed(when, [fault.finding], time.monotonic() - started, output)
         else:
             item.session.shouldfail = item.session.shouldfail or message["shouldfail"]

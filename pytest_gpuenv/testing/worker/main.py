@@ -95,6 +95,7 @@ def main() -> None:
     sys.argv[:] = orders["argv"]
     agent = Agent.start(child.folder)
     agent.failures.in_worker = True
+    agent.ending.exception = KeyboardInterrupt()
     worker = Worker(child, agent, orders)
     os.environ.update(Orders(str(child.folder), adapter_plugins()).environment())
     private.capture_into(child.folder)

@@ -8,6 +8,7 @@ import numpy as np
 import optax
 import pytest
 from flax import linen, nnx
+from flax.training.dynamic_scale import DynamicScale
 from flax.training.train_state import TrainState
 from support.watching import assert_placed, losses_of, record, training_causes
 
@@ -211,3 +212,55 @@ def test_a_script_stops_at_its_limit_and_its_checkpoint_is_seen(project):
     """
     run = project.script(source, "--steps=7")
     assert (run.status, run.report["steps"], run.report["findings"]) == (0, 7, [])
+
+
+def two_parts(between):
+    optimizer = optax.adamw(0.05, weight_decay=0.1)
+
+    def update(weights, gradients):
+        updates, _ = optimizer.update(gradients, optimizer.init(weights), weights)
+        return optax.apply_updates(weights, updates)
+
+    def step(first, second):
+        def loss(first, second):
+            return loss_of(second, between(INPUTS @ first))
+
+        gradients = jax.grad(loss, 0)(first, second), jax.grad(loss, 1)(first, second)
+        return update(first, gradients[0]), update(second, gradients[1])
+
+    weights, compiled = (jnp.eye(4), START), jax.jit(step)
+    for _ in range(5):
+        weights = compiled(*weights)
+
+
+@pytest.mark.parametrize(
+    ("between", "causes"), [(jnp.tanh, []), (jax.lax.stop_gradient, ["weights-unchanged"])]
+)
+def test_each_update_is_judged_by_itself(watching, between, causes):
+    assert training_causes(record(watching, two_parts, between)) == causes
+
+
+def test_flaxs_loss_scaler_is_seen_through(watching):
+    def step(weights):
+        _, _, loss, gradients = DynamicScale().value_and_grad(loss_of)(weights)
+        return optax.apply_updates(weights, -0.1 * gradients), loss
+
+    losses = []
+    assert losses_of(record(watching, lambda: losses.extend(loop(jax.jit(step))))) == losses
+
+
+def test_an_update_that_optax_skips_is_a_warning(watching):
+    def train():
+        weights, optimizer = START, optax.apply_if_finite(optax.sgd(0.1), 3)
+        for factor in 1, 1, np.inf, 1, 1:
+            gradients = jax.grad(loss_of)(weights, INPUTS * factor)
+            updates, _ = optimizer.update(gradients, optimizer.init(weights))
+            weights = optax.apply_updates(weights, updates)
+
+    (finding,) = judge_training(record(watching, train), 1, False)
+    assert (finding.cause, finding.severity) == ("loss-not-finite", "warning")
+
+
+def test_a_weight_that_becomes_infinite_in_the_last_step(watching):
+    recording = record(watching, lambda: optax.apply_updates(START, START * np.inf))
+    assert training_causes(recording) == ["loss-not-finite"]

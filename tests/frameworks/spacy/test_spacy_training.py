@@ -1,5 +1,8 @@
 """spaCy pipelines and bare thinc models."""
 
+import gc
+import weakref
+
 import numpy
 import pytest
 import spacy
@@ -85,3 +88,25 @@ def test_an_array_in_a_pipelines_meta(project):
     """)
     assert run.verdict == ("not-serializable", 'nlp.to_disk("model")')
     assert "['performance']['loss'] is a numpy.ndarray" in run.finding()["message"]
+
+
+def updated_layer(gradient):
+    layer, optimizer = Linear(2, 2).initialize(), Adam(0.1, L2=0.1)
+    for _ in range(3):
+        _, backward = layer.begin_update(numpy.ones((1, 2), "f"))
+        backward(numpy.full((1, 2), gradient, "f"))
+        layer.finish_update(optimizer)
+    return layer
+
+
+def test_weights_that_only_decay(watching):
+    assert training_causes(record(watching, updated_layer, 0)) == ["weights-unchanged"]
+
+
+def test_a_deleted_model_is_read_once_more_and_freed(watching):
+    recording, layer = watching.start(), updated_layer(1)
+    layer.get_param("W")[0, 0] = numpy.nan
+    weight = weakref.ref(layer.get_param("W"))
+    del layer
+    gc.collect()
+    assert (weight(), training_causes(recording)) == (None, ["loss-not-finite"])

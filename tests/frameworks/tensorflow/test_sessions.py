@@ -1,5 +1,7 @@
 """Graph code, on every release. A second CPU device is the device that is wanted."""
 
+import weakref
+
 import numpy as np
 import pytest
 import tensorflow
@@ -169,3 +171,40 @@ def test_fed_gradients_take_nothing_more_from_the_input(watching_tensorflow):
 
     recording = record(watching_tensorflow, fit)
     assert (recording.steps, recording.losses.count, training_causes(recording)) == (1, 1, [])
+
+
+@pytest.mark.parametrize(("factor", "causes"), [(1.0, []), (0.0, ["weights-unchanged"])])
+def test_two_optimizers_in_one_run_are_judged_apart(watching_tensorflow, factor, causes):
+    def fit():
+        one, other = tf.Variable(1.0), tf.Variable(1.0)
+        loss = tf.square(one) + factor * tf.square(other)
+        steps = [tf.train.AdamOptimizer(0.1).minimize(loss, var_list=[v]) for v in (one, other)]
+        with session() as running:
+            running.run(tf.global_variables_initializer())
+            for _ in range(4):
+                running.run(steps)
+
+    assert training_causes(record(watching_tensorflow, fit)) == causes
+
+
+def test_the_loss_behind_a_loss_scale_is_unscaled(watching_tensorflow):
+    def scaled(rate):
+        class Scaled(tf.train.GradientDescentOptimizer):
+            def minimize(self, loss):
+                return super().minimize(loss * tf.Variable(64.0, False, name="current_loss_scale"))
+
+        return Scaled(rate / 64)
+
+    losses = []
+    recording = record(watching_tensorflow, lambda: losses.extend(train(optimizer=scaled)))
+    assert losses_of(recording) == losses
+
+
+def test_a_session_that_is_deleted_is_read_once_more_and_freed(watching_tensorflow):
+    recording, weight, running = watching_tensorflow.start(), tf.Variable(1.0), session()
+    step = tf.train.GradientDescentOptimizer(0.1).minimize(tf.square(weight))
+    for fetch in weight.initializer, step, weight.assign(np.nan):
+        running.run(fetch)
+    reference = weakref.ref(running)
+    del running
+    assert (reference(), training_causes(recording)) == (None, ["loss-not-finite"])

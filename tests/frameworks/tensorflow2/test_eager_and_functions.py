@@ -1,5 +1,8 @@
 """`fit` and custom loops, in each Keras that this release has."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -242,3 +245,69 @@ def test_what_a_function_hides_is_inconclusive(watching_tensorflow):
     for work in in_a_loop, by_hand:
         recording = record(watching_tensorflow, tf.function(work))
         assert training_causes(recording, min_steps=5) == ["not-observed"]
+
+
+def two_parts(keras, way, factor=1.0, trained=2, frozen=False):
+    model = build(keras)
+    model.layers[0].trainable = not frozen
+    parts = [(layer, keras.optimizers.Adam(0.05)) for layer in model.layers[-trained:]]
+
+    def step(inputs):
+        with tf.GradientTape(persistent=True) as tape:
+            hidden = model.layers[0](inputs)
+            hidden = factor * hidden + (1 - factor) * tf.stop_gradient(hidden)
+            loss = tf.reduce_mean(tf.square(model.layers[1](hidden)))
+        for layer, optimizer in parts:
+            optimizer.apply_gradients(zip(tape.gradient(loss, layer.weights), layer.weights))
+        return loss
+
+    step = WAYS[way](step)
+    for _ in range(6):
+        step(DATA)
+
+
+@pytest.mark.parametrize("way", ["eager", "function"])
+@pytest.mark.parametrize(
+    ("options", "severities"),
+    [
+        ({}, []),
+        ({"factor": 0.0}, ["error"]),
+        ({"trained": 1}, ["warning"]),
+        ({"trained": 1, "frozen": True}, []),
+    ],
+    ids=["sound", "a dead optimizer", "a layer left out", "a frozen layer"],
+)
+def test_each_optimizer_and_each_weight(watching_tensorflow, keras, way, options, severities):
+    findings = judge_training(
+        record(watching_tensorflow, two_parts, keras, way, **options), 1, False
+    )
+    assert [f.severity for f in findings if f.cause == "weights-unchanged"] == severities
+
+
+def test_watching_keeps_no_deleted_model_alive(watching_tensorflow, keras):
+    recording, model = watching_tensorflow.start(), build(keras)
+    model.compile(keras.optimizers.Adam(0.05), "mse")
+    model.fit(DATA, DATA[:, 0], epochs=2, verbose=0)
+    weight = weakref.ref(
+        model.weights[0].value if hasattr(model.weights[0], "path") else model.weights[0]
+    )
+    del model
+    keras.backend.clear_session()
+    for _ in range(3):  # Each pass frees what the one before has cut loose.
+        gc.collect()
+    assert (weight(), training_causes(recording)) == (None, [])
+
+
+def test_one_row_of_a_large_embedding(watching_tensorflow):
+    table, optimizer = (
+        tf.Variable(tf.ones([300_000, 10])),
+        tf.compat.v1.train.GradientDescentOptimizer(0.1),
+    )
+
+    def train():
+        for _ in range(3):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.gather(table, [234_567]))
+            optimizer.apply_gradients([(tape.gradient(loss, table), table)])
+
+    assert training_causes(record(watching_tensorflow, train)) == []

@@ -19,13 +19,17 @@ LAYERS = {
 
 
 @pytest.mark.parametrize("layer", LAYERS)
-@pytest.mark.parametrize(("device", "other"), [("meta", "cpu"), ("cpu", "meta")])
+@pytest.mark.parametrize(
+    ("device", "other", "cause"), [("meta", "cpu", "not-observed"), ("cpu", "meta", "cpu-fallback")]
+)
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-def test_each_kind_of_layer(watching_torch, layer, device, other, mode):
+def test_each_kind_of_layer(watching_torch, layer, device, other, cause, mode):
+    """Where another device is wanted, work on `meta` is no work at all."""
     model = LAYERS[layer]().to(device)
     with mode():
         recording = record(watching_torch, model, torch.ones(2, 4, 8, device=device))
-    assert_placed(recording, device, other)
+    assert placement_causes(recording, device) == []
+    assert placement_causes(recording, other) == [cause]
 
 
 def test_a_finding_names_the_operation_and_the_line(watching_torch):
@@ -57,12 +61,23 @@ def test_compiled_code_counts_its_runs_and_not_its_tracing(watching_torch):
     assert recording.operations == {("cpu:0", "addmm"): 3}
 
 
-@pytest.mark.parametrize(("on_host", "causes"), [(1, []), (3, ["cpu-fallback"])])
-def test_weights_count_by_majority(watching_torch, on_host, causes):
+@pytest.mark.parametrize(
+    ("on_host", "products", "causes"),
+    [
+        (1, {}, []),
+        (3, {}, ["cpu-fallback"]),
+        (1, {"meta": 20, "cpu": 1}, []),
+        (3, {"meta": 20, "cpu": 1}, ["cpu-fallback"]),
+        (3, {"meta": 20}, []),
+    ],
+)
+def test_weights_count_by_majority_unless_offloaded(watching_torch, on_host, products, causes):
     def step():
         layer = nn.Linear(2, 2, device="meta")
         embeddings = [nn.Parameter(torch.ones(10000, 2)) for _ in range(on_host)]
-        layer(torch.ones(1, 2, device="meta")).sum().backward()
+        for device, count in products.items():
+            for _ in range(count):
+                torch.ones(2, 2, device=device) @ torch.ones(2, 2, device=device)
         torch.optim.SGD([*layer.parameters(), *embeddings], lr=1).step()
 
     assert placement_causes(record(watching_torch, step), "meta") == causes

@@ -70,3 +70,61 @@ def test_the_wait_for_a_loader_is_measured(project, workers):
 def test_a_checkpoint_before_the_limit_is_seen(project):
     run = project.script(f"{HEAD}while True: torch.save(train(), 'model.pt')", "--steps=8")
     assert (run.report["steps"], run.report["findings"]) == (8, [])
+
+
+SIMULATED = {
+    "an offloaded optimizer": ("""
+        model = torch.nn.Linear(2, 1, bias=False).cuda()
+        master = model.weight.detach().cpu().requires_grad_()
+        optimizer = torch.optim.SGD([master], lr=0.1)
+        for _ in range(4):
+            model(torch.ones(2, 2).cuda()).square().sum().backward()
+            master.grad, model.weight.grad = model.weight.grad.cpu(), None
+            optimizer.step(); model.weight.data.copy_(master)
+    """, []),
+    "a head on the CPU after a large body on the GPU": ("""
+        body = torch.nn.Sequential(*[torch.nn.Linear(2, 2) for _ in range(40)]).cuda()
+        head = torch.nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(head.parameters(), lr=0.1)
+        for _ in range(4):
+            head(body(torch.ones(2, 2).cuda()).detach().cpu()).square().sum().backward()
+            optimizer.step()
+    """, ["cpu-fallback"]),
+    **{f"no matrix product, on {device}": (f"""
+        weight = torch.ones(2, device="{device}", requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=0.1)
+        for _ in range(4):
+            weight.square().sum().backward(); optimizer.step()
+    """, causes) for device, causes in [("cuda", []), ("cpu", ["cpu-fallback"])]},
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("script", SIMULATED)
+def test_placement_where_weights_and_operations_differ(project, script):
+    body, causes = SIMULATED[script]
+    run = project.script(HEAD + textwrap.dedent(body), "--device=simulated")
+    assert (run.status, run.causes) == (len(causes), causes)
+
+
+def test_a_trial_keeps_the_earlier_checkpoint_and_sees_evaluation(project):
+    project.write("earlier", "model.pt")
+    loop = "while True: torch.save(train(workers=0), 'model.pt'); torch.nn.ReLU().eval()"
+    run = project.script(HEAD + loop, "--steps=8")
+    assert (project.folder / "model.pt").read_text() == "earlier"
+    assert run.report["not_checked"] == [
+        "whatever the script does after step 8",
+        "anything on a GPU",
+    ]
+
+
+def test_replaying_a_cuda_graph_is_progress(project):
+    source = """
+        import time, torch
+        # This build has no CUDA graphs, so their native class is a stand-in.
+        native = torch._C._CUDAGraph
+        native.__new__, native.__init__ = lambda kind, *_: object.__new__(kind), lambda *_: None
+        native.replay = lambda graph: time.sleep(0.1)
+        graph = torch.cuda.CUDAGraph()
+        for _ in range(50): graph.replay()
+    """
+    assert project.script(source, "--stall=2", "--min-steps=0").status == 0

@@ -61,7 +61,7 @@ TRAINERS = """
 def test_lightning_accelerate_and_transformers(project):
     losses = {}
     for device, place in ("cpu", "cpu"), ("simulated", "cuda"):
-        assert project.script(TRAINERS, f"--device={device}").status == 0
+        assert project.script(TRAINERS, f"--device={device}", "--overwrite").status == 0
         seen = json.loads((project.folder / "losses.json").read_text())
         assert {where for steps in seen.values() for where, _ in steps} == {place}
         losses[device] = {name: [loss for _, loss in steps] for name, steps in seen.items()}

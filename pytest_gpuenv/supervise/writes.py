@@ -1,0 +1,91 @@
+"""What the processes of a run write, apart from the status that their agents report."""
+
+import contextlib
+import os
+import re
+import time
+from pathlib import Path
+from typing import Any, Dict, NamedTuple, Optional
+
+import psutil
+
+from ..stack.files import names_in, text_of
+from .heartbeat import STACKS
+from .members import Members
+from .tree import Tree
+
+# Less than this is a loop that logs a line or touches a file, not one that saves.
+_SAVING_BYTES_A_SECOND = 64 * 1024
+_LOG_SUFFIXES = (".err", ".log", ".out", ".txt")
+_STANDARD_OUTPUTS = (1, 2)
+
+
+class Written(NamedTuple):
+    file: bool = False  # as when a checkpoint is saved
+    anything: bool = False  # also to the terminal, a log or a pipe
+
+
+class _Reading:
+    """Totals, in bytes."""
+
+    def __init__(self) -> None:
+        self.time = time.monotonic()
+        self.anywhere: Dict[int, int] = {}  # by process, with the children that it has reaped
+        self.to_disk: Dict[int, int] = {}  # by thread
+        self.printed: Dict[str, int] = {}  # by the file that stdout or stderr goes to
+        self.sizes: Dict[str, int] = {}  # of the other files that are open for writing
+
+
+class Writes:
+    def __init__(self, tree: Tree, members: Members) -> None:
+        self._tree, self._members = tree, members
+        self._last: Optional[_Reading] = None
+
+    def restart(self) -> None:
+        """Let the next look be a baseline only."""
+        self._last = None
+
+    def look(self) -> Written:
+        """What was written since the last look."""
+        before, now = self._last, _Reading()
+        for process in self._tree.processes():
+            with contextlib.suppress(psutil.Error, OSError):
+                self._read(process, now)
+        self._last = now
+        if before is None:
+            return Written()
+        # A total is too low if the agent wrote in the middle of its reading.
+        now.anywhere = {pid: max(n, before.anywhere.get(pid, 0)) for pid, n in now.anywhere.items()}
+        to_disk = _growth(before.to_disk, now.to_disk) - _growth(before.printed, now.printed)
+        grew = any(size != before.sizes.get(path, size) for path, size in now.sizes.items())
+        saved = grew or to_disk >= _SAVING_BYTES_A_SECOND * (now.time - before.time)
+        return Written(saved, saved or _growth(before.anywhere, now.anywhere) > 0)
+
+    def _read(self, process: psutil.Process, reading: _Reading) -> None:
+        member, folder = self._members.get(process.pid), f"/proc/{process.pid}"
+        heartbeat = member.status["heartbeat"] if member else None
+        for thread in set(map(int, names_in(f"{folder}/task"))) - {heartbeat}:
+            reading.to_disk[thread] = _count(f"{folder}/task/{thread}", "write_bytes")
+        anywhere = _count(folder, "wchar") - _count(f"{folder}/task/{heartbeat}", "wchar")
+        files = [file for file in process.open_files() if getattr(file, "mode", "r") != "r"]
+        reading.printed.update((f.path, f.position) for f in files if f.fd in _STANDARD_OUTPUTS)
+        for file in files:
+            if Path(file.path).parent == self._members.folder.resolve():
+                anywhere -= file.position if file.path.endswith(STACKS) else 0
+            elif not (file.path in reading.printed or _is_log(file.path, file.mode)):
+                reading.sizes[file.path] = os.path.getsize(file.path)
+        reading.anywhere[process.pid] = anywhere
+
+
+def _count(folder: str, name: str) -> int:
+    """Zero on a system that does not count."""
+    count = re.search(rf"^{name}: (\d+)", text_of(Path(folder, "io")), re.MULTILINE)
+    return int(count.group(1)) if count else 0
+
+
+def _growth(before: Dict[Any, int], now: Dict[Any, int]) -> int:
+    return sum(max(total - before.get(key, 0), 0) for key, total in now.items())
+
+
+def _is_log(path: str, mode: str) -> bool:
+    return mode.startswith("a") or path.endswith(_LOG_SUFFIXES)

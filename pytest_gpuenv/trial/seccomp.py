@@ -1,0 +1,173 @@
+"""Hears of each file that a process tree is about to change, through Linux's seccomp.
+
+The kernel holds the system call until it has our answer. So this also sees native code, such as
+`torch.save` and HDF5, and programs such as `rm`. It needs Linux 5.5, and no privileges.
+See seccomp_unotify(2).
+"""
+
+import contextlib
+import ctypes
+import errno
+import fcntl
+import functools
+import os
+import platform
+import select
+import struct
+import sys
+from typing import Callable, Dict, Iterator, List, NamedTuple, Optional, Tuple
+
+from ..compat.versions import older
+from .originals import Change
+
+
+class _Call(NamedTuple):
+    change: Change
+    #: For each path, the positions of its folder's descriptor and of itself among the arguments.
+    paths: List[Tuple[Optional[int], int]]
+    flags: Optional[int] = None  # the position of open's flags
+
+
+_CALLS = {
+    "open": _Call(Change.WRITE, [(None, 0)], flags=1),
+    "openat": _Call(Change.WRITE, [(0, 1)], flags=2),
+    "openat2": _Call(Change.WRITE, [(0, 1)]),
+    "creat": _Call(Change.TRUNCATE, [(None, 0)]),
+    "truncate": _Call(Change.WRITE, [(None, 0)]),
+    "rename": _Call(Change.REMOVE, [(None, 0), (None, 1)]),
+    "renameat": _Call(Change.REMOVE, [(0, 1), (2, 3)]),
+    "renameat2": _Call(Change.REMOVE, [(0, 1), (2, 3)]),
+    "unlink": _Call(Change.REMOVE, [(None, 0)]),
+    "unlinkat": _Call(Change.REMOVE, [(0, 1)]),
+    "rmdir": _Call(Change.REMOVE, [(None, 0)]),
+    "mkdir": _Call(Change.CREATE, [(None, 0)]),
+    "mkdirat": _Call(Change.CREATE, [(0, 1)]),
+    "link": _Call(Change.CREATE, [(None, 1)]),
+    "linkat": _Call(Change.CREATE, [(2, 3)]),
+    "symlink": _Call(Change.CREATE, [(None, 1)]),
+    "symlinkat": _Call(Change.CREATE, [(1, 2)]),
+}
+
+
+class _Architecture(NamedTuple):
+    audit: int  # AUDIT_ARCH in linux/audit.h
+    seccomp: int
+    calls: Dict[int, str]
+
+
+_ARCHITECTURES = {
+    "x86_64": _Architecture(0xC000003E, 317, {
+        2: "open", 76: "truncate", 82: "rename", 83: "mkdir", 84: "rmdir", 85: "creat", 86: "link",
+        87: "unlink", 88: "symlink", 257: "openat", 258: "mkdirat", 263: "unlinkat",
+        264: "renameat", 265: "linkat", 266: "symlinkat", 316: "renameat2", 437: "openat2",
+    }),
+    "aarch64": _Architecture(0xC00000B7, 277, {
+        34: "mkdirat", 35: "unlinkat", 36: "symlinkat", 37: "linkat", 38: "renameat",
+        45: "truncate", 56: "openat", 276: "renameat2", 437: "openat2",
+    }),
+}  # fmt: skip
+
+# From linux/prctl.h, linux/seccomp.h and linux/filter.h.
+_PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
+_SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE = 1 << 2, 1 << 3, 1 << 5
+_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
+_ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
+_RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
+_NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
+_REQUEST = struct.Struct("=QIIiIQ6Q")  # id, thread, flags, call, architecture, address, arguments
+_ANSWER = struct.Struct("=QqiI")  # id, value, error, flags
+
+_FOR_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_WORKING_FOLDER = -100  # AT_FDCWD
+_LONGEST_PATH = 4096
+
+
+def listen() -> int:
+    """Filter this thread and whatever it starts, and return the listener. Raises OSError."""
+    architecture = _ARCHITECTURES.get(platform.machine())
+    if not architecture or sys.maxsize < 2**32 or older(platform.release().split("-")[0], "5.5"):
+        raise OSError(errno.ENOSYS, "that needs Linux 5.5 or later, on x86-64 or Arm64")
+    code = b"".join(struct.pack("=HBBI", *each) for each in _filter(architecture))
+    buffer = ctypes.create_string_buffer(code)
+    program = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)  # the kernel's condition for a filter
+    # Without the first flag, older kernels slow the whole process with a guard against Spectre.
+    flags = _SPEC_ALLOW | _NEW_LISTENER
+    # From Linux 5.19, the last flag keeps signals from interrupting a call that waits for us.
+    for wanted in flags | _WAIT_KILLABLE, flags:
+        listener = libc.syscall(architecture.seccomp, _SET_MODE_FILTER, wanted, program)
+        if listener >= 0:
+            return listener
+    raise OSError(ctypes.get_errno(), f"seccomp was refused: {os.strerror(ctypes.get_errno())}")
+
+
+def serve(listener: int, before_change: Callable[[Change, str], None]) -> None:
+    """Answer calls until no process is left. One fails if `before_change` raises OSError."""
+    calls, waiting = _ARCHITECTURES[platform.machine()].calls, select.poll()
+    waiting.register(listener, select.POLLIN)
+    while waiting.poll()[0][1] & select.POLLIN:
+        with contextlib.suppress(OSError):  # The caller was interrupted, or has died.
+            request = bytearray(_REQUEST.size)
+            fcntl.ioctl(listener, _RECEIVE, request)
+            identity, thread, _, number, _, _, *arguments = _REQUEST.unpack(request)
+            answer = _ANSWER.pack(identity, 0, 0, _CONTINUE)
+            try:
+                for change, path in _changes(calls[number], thread, arguments):
+                    before_change(change, path)
+            except OSError as error:
+                answer = _ANSWER.pack(identity, 0, -(error.errno or errno.EIO), 0)
+            fcntl.ioctl(listener, _SEND, answer)
+
+
+def _filter(architecture: _Architecture) -> Iterator[Tuple[int, int, int, int]]:
+    """BPF instructions: an operation, how many to skip if true and if false, and an operand."""
+    allow, notify = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _NOTIFY)
+    yield from [(_LOAD, 0, 0, _ARCHITECTURE_AT), (_IF_EQUAL, 1, 0, architecture.audit), allow]
+    yield _LOAD, 0, 0, _NUMBER_AT
+    for number, name in architecture.calls.items():
+        flags, body = _CALLS[name].flags, [notify]
+        if flags is not None:  # Opening a file to read it never waits for us.
+            load_flags = _LOAD, 0, 0, _ARGUMENTS_AT + 8 * flags
+            body = [load_flags, (_IF_ANY_BIT, 0, 1, _FOR_WRITING), notify, allow]
+        yield from [(_IF_EQUAL, 0, len(body), number), *body]
+    yield allow
+
+
+def _changes(name: str, thread: int, arguments: List[int]) -> List[Tuple[Change, str]]:
+    """Empty if the arguments cannot be read, as when they are wrong and the call will fail."""
+    call = _CALLS[name]
+    try:
+        with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
+            read = functools.partial(os.pread, memory.fileno())
+            change: Optional[Change] = call.change
+            if call.flags is not None:
+                change = _change_by_open(arguments[call.flags])
+            elif name == "openat2":  # Its flags come first in a struct.
+                change = _change_by_open(struct.unpack("=Q", read(8, arguments[2]))[0])
+            paths = [
+                _absolute(thread, at, arguments, read(_LONGEST_PATH, arguments[path]))
+                for at, path in call.paths
+            ]
+    except (OSError, OverflowError, struct.error):
+        return []
+    return [(change, path) for path in paths if change]
+
+
+def _change_by_open(flags: int) -> Optional[Change]:
+    if flags & os.O_CREAT and flags & os.O_EXCL:
+        return Change.CREATE
+    if flags & os.O_TRUNC:
+        return Change.TRUNCATE
+    if flags & (os.O_WRONLY | os.O_RDWR):
+        return Change.WRITE
+    return Change.CREATE if flags & os.O_CREAT else None
+
+
+def _absolute(thread: int, folder_at: Optional[int], arguments: List[int], memory: bytes) -> str:
+    path = os.fsdecode(memory.partition(b"\0")[0])
+    if os.path.isabs(path):
+        return path
+    folder = _WORKING_FOLDER if folder_at is None else ctypes.c_int(arguments[folder_at]).value
+    link = "cwd" if folder == _WORKING_FOLDER else f"fd/{folder}"
+    return os.path.join(os.readlink(f"/proc/{thread}/{link}"), path)

@@ -1,0 +1,146 @@
+"""Starts a trial's process, and guards earlier files until it has ended. It runs in the keeper."""
+
+import contextlib
+import functools
+import os
+import re
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Callable, Iterator, List, Optional, Sequence
+
+from ..findings.units import size
+from .originals import FOLDER, Change, Originals
+from .outcome import Outcome
+
+_NOT_FILES = ("/dev/", "/proc/", "/sys/")
+_NOT_EARLIER_WORK = re.compile(
+    r"/(__pycache__|\.git|\.hypothesis|\.pytest_cache|\.coverage[^/]*)(/|$)"
+    r"|/(torchinductor_[^/]+|\.cupy|\.nv|\.triton|\.cache/(matplotlib|pip|torch_extensions|uv))/"
+)
+# Where changes cannot be heard of, files are copied beforehand, except those that people edit.
+_MOST_COPIED = 2 * 1024**3
+_SOURCE_SUFFIXES = (".ipynb", ".md", ".py", ".sh")
+_ENVIRONMENT_MARKS = ("CACHEDIR.TAG", "conda-meta", "pyvenv.cfg")
+
+
+class Trial:
+    def __init__(self, scratch: Sequence[str], arguments: Sequence[str]) -> None:
+        """Nothing in the `scratch` folders is earlier work."""
+        self._arguments = arguments
+        self._working_folder = Path.cwd()
+        folders = (os.path.join(os.path.realpath(folder), "") for folder in scratch)
+        self._scratch = tuple(f for f in folders if not f"{self._working_folder}/".startswith(f))
+        self._originals = Originals(self._working_folder)
+        self._outcome = Outcome()
+        self._lock = threading.Lock()
+        self._is_over = False
+
+    def start(self, spawn: Callable[[], Any]) -> Optional[Any]:
+        """Return what `spawn` returns, or None if earlier files cannot be guarded."""
+        # The filter holds for the thread that sets it, and this one must stay free to move files.
+        with ThreadPoolExecutor(1) as filtered:
+            try:
+                serve = filtered.submit(self._listen).result()
+            except OSError as error:
+                return spawn() if self._copy_beforehand(error.strerror or "") else None
+            threading.Thread(target=serve, daemon=True).start()
+            return filtered.submit(spawn).result()
+
+    def end(self, undo: bool, is_final: bool) -> None:
+        """Before the final end some processes go on, and their new files must stay in place."""
+        with self._lock:
+            self._is_over = not undo
+            try:
+                if undo:
+                    self._originals.restore(with_new_files=is_final)
+                else:
+                    self._originals.discard()
+            except OSError as error:
+                where = f"{error}; the rest are in {self._originals.store}/earlier"
+                self._outcome = self._outcome._replace(not_restored=where)
+
+    def outcome(self) -> Outcome:
+        originals = self._originals
+        moved_to = str(originals.store / "written") if originals.store and originals.moved else None
+        return self._outcome._replace(put_back=_outermost(originals.put_back), moved_to=moved_to)
+
+    def _listen(self) -> Callable[[], None]:
+        if sys.platform != "linux":
+            raise OSError(0, "that needs Linux")
+        from . import seccomp
+
+        return functools.partial(seccomp.serve, seccomp.listen(), self._before_change)
+
+    def _before_change(self, change: Change, given: str) -> None:
+        if given.startswith(_NOT_FILES) and not given.startswith("/dev/shm/"):
+            return
+        path = _real(given, follows_link=change in (Change.WRITE, Change.TRUNCATE))
+        with self._lock:
+            if self._is_over or not self._may_be_earlier_work(path):
+                return
+            try:
+                self._originals.before_change(change, Path(path))
+            except FileNotFoundError:  # Another process has just removed it.
+                return
+            except OSError as error:
+                refused = [*self._outcome.refused, f"{path}: {error.strerror}"]
+                self._outcome = self._outcome._replace(refused=refused)
+                raise
+
+    def _may_be_earlier_work(self, path: str) -> bool:
+        # Shared memory lies directly in /dev/shm, and a folder there is somebody's fast disk.
+        is_device = path.startswith(_NOT_FILES) and not re.match(r"/dev/shm/.+/", path)
+        is_scratch = os.path.join(path, "").startswith(self._scratch)
+        return not (is_device or is_scratch or _NOT_EARLIER_WORK.search(path) or _is_output(path))
+
+    def _copy_beforehand(self, reason: str) -> bool:
+        reason = f"this system cannot tell which files a process changes: {reason}"
+        named = (argument.rpartition("=")[2] for argument in self._arguments[1:])
+        roots = [self._working_folder, *(Path(_real(n, True)) for n in named if os.path.exists(n))]
+        files, total = [], 0
+        try:
+            for path in (file for root in roots for file in self._files_in(root)):
+                files.append(path)
+                total += path.lstat().st_size
+                if total > _MOST_COPIED:
+                    raise OSError(f"there is more than {size(_MOST_COPIED)} to copy")
+            for path in files:
+                self._originals.set_aside(path, may_link=False)
+        except OSError as error:
+            self._originals.discard()
+            self._outcome = Outcome(not_started=f"{reason}; and {error}")
+            return False
+        self._outcome = Outcome(only_copied=reason)
+        return True
+
+    def _files_in(self, path: Path) -> Iterator[Path]:
+        is_spared = path.suffix in _SOURCE_SUFFIXES or path.name == FOLDER
+        if is_spared or not self._may_be_earlier_work(str(path)):
+            return
+        if path.is_symlink() or path.is_file():
+            yield path
+        elif path.is_dir() and not any((path / mark).exists() for mark in _ENVIRONMENT_MARKS):
+            for entry in path.iterdir():
+                yield from self._files_in(entry)
+
+
+def _real(path: str, follows_link: bool) -> str:
+    if follows_link:
+        return os.path.realpath(path)
+    folder, name = os.path.split(path.rstrip("/"))
+    return os.path.normpath(os.path.join(os.path.realpath(folder), name))
+
+
+def _is_output(path: str) -> bool:
+    """Whether the command's own output is redirected to this file."""
+    with contextlib.suppress(OSError):
+        return any(os.path.samestat(os.stat(path), os.fstat(stream)) for stream in (1, 2))
+    return False
+
+
+def _outermost(paths: List[Path]) -> List[str]:
+    """A folder stands for all that is in it."""
+    known = set(paths)
+    return [str(path) for path in sorted(known) if known.isdisjoint(path.parents)]

@@ -1,0 +1,100 @@
+"""Finds trainable weights that take part in the loss, and that no optimizer updates."""
+
+import weakref
+from typing import Any, Callable, Dict, Iterable, List, MutableMapping, NamedTuple, Optional
+
+from ..findings.finding import Location
+from ..findings.frames import caller_location
+from .weights import Fingerprint
+
+# Each of the first few backward passes and steps is looked at, and later ones ever more rarely.
+_EARLY = 4
+_MOST_NAMED = 4
+
+
+class Reader(NamedTuple):
+    """How the weights of one framework are read and named."""
+
+    read: Callable[[Any], Optional[Fingerprint]]
+    name: Callable[[Any], str]
+    #: The weights that are frozen although they call themselves trainable. This may be slow.
+    frozen: Callable[[], Iterable[Any]] = list
+
+
+class _Candidate:
+    def __init__(self, weight: Any, reader: Reader) -> None:
+        self.weight, self.reader = weakref.ref(weight), reader
+        self.location = caller_location()
+        self.start: Optional[Fingerprint] = None
+        self.is_stale = False  # It has stayed the same over a step.
+        self.name = ""
+
+
+class LeftOutWeights:
+    """A weight that changes all the same, as from an offloaded copy, is not left out."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.names: List[str] = []  # of the first few
+        self.location: Optional[Location] = None
+        self._backward_passes = 0
+        self._candidates: Dict[int, _Candidate] = {}
+        self._cleared: MutableMapping[int, Any] = weakref.WeakValueDictionary()
+
+    def before_backward(self, trainable: Callable[[], Iterable[Any]], reader: Reader) -> None:
+        """`trainable` gives the weights behind the loss. It is called ever more rarely."""
+        passes = self._backward_passes = self._backward_passes + 1
+        if passes <= _EARLY or _is_power_of_two(passes):
+            for weight in trainable():
+                known = self._candidates.get(id(weight))
+                if id(weight) not in self._cleared and not (known and known.weight() is weight):
+                    self._candidates[id(weight)] = _Candidate(weight, reader)
+
+    def clear(self, weights: Iterable[Any]) -> None:
+        """These weights are not left out, as when an optimizer holds them."""
+        for weight in weights:
+            self._drop(weight)
+        self._summarise()
+
+    def after_steps(self, before: int, now: int) -> None:
+        if self._candidates and (now <= _EARLY or now.bit_length() > before.bit_length()):
+            self._compare()
+
+    def confirm(self) -> None:
+        """Take a last look at those that seem to be left out."""
+        self._candidates = {key: each for key, each in self._candidates.items() if each.is_stale}
+        self._compare()
+
+    def _compare(self) -> None:
+        readers = set()
+        for key, candidate in list(self._candidates.items()):
+            weight = candidate.weight()
+            now = None if weight is None else candidate.reader.read(weight)
+            if now is None and not candidate.is_stale:
+                del self._candidates[key]
+            elif now and candidate.start is None:
+                candidate.start = now
+            elif now and now != candidate.start:
+                self._drop(weight)
+            elif not candidate.is_stale:
+                candidate.is_stale = True
+                readers.add(candidate.reader)
+        self.clear(weight for reader in readers for weight in reader.frozen())
+
+    def _drop(self, weight: Any) -> None:
+        self._cleared[id(weight)] = weight
+        self._candidates.pop(id(weight), None)
+
+    def _summarise(self) -> None:
+        stale = [candidate for candidate in self._candidates.values() if candidate.is_stale]
+        for candidate in stale[:_MOST_NAMED]:
+            weight = candidate.weight()
+            if weight is not None and not candidate.name:
+                candidate.name = candidate.reader.name(weight)
+        self.count = len(stale)
+        self.names = [candidate.name for candidate in stale[:_MOST_NAMED] if candidate.name]
+        self.location = stale[0].location if stale else None
+
+
+def _is_power_of_two(number: int) -> bool:
+    return not number & (number - 1)

@@ -1,0 +1,82 @@
+"""Judges whether each optimizer trains its weights, and whether any weight is left out."""
+
+from typing import Iterator, List
+
+from ..findings.finding import ERROR, NOTE, WARNING, Finding, counted, not_observed
+from .recording import DISCARDED, FROZEN, NO_GRADIENTS, NO_RATE, Recording
+from .weights import OptimizerRecord
+
+# Beside an optimizer that trains, fewer steps than this may be another's warm-up.
+_STEPS_TO_CONVICT = 3
+_ZERO_GRADIENTS = "every gradient was 0, in every step"
+_FIXES = {
+    NO_GRADIENTS: "Call backward() after zero_grad() and before step(). Check that the optimizer "
+    "holds this model's weights, and that they are neither frozen nor detached.",
+    FROZEN: "Unfreeze the weights that this optimizer should train.",
+    NO_RATE: "Raise the learning rate, and check its scheduler.",
+    _ZERO_GRADIENTS: "Look between these weights and the loss for what has no gradient, such as "
+    "round, argmax, a comparison or a factor of 0, and for dead or saturated activations.",
+    DISCARDED: "Keep what the update returns, as in state = train_step(state, batch). "
+    "If these steps are one round that is averaged afterwards, train for two rounds.",
+}
+
+
+def judge_optimizers(recording: Recording) -> List[Finding]:
+    records = [record for record in recording.weights.records if record.tensors]
+    if not records:
+        message = "No known optimizer stepped, so the weights were not checked for change."
+        fix = "Assert in the test that a weight changed."
+        return [not_observed(message, fix=fix)._replace(severity=NOTE)]
+    idle = [record for record in records if not record.learns]
+    if len(idle) == len(records):
+        return [_idle(idle[0], recording.steps, "")]
+    beside_others = (
+        _idle_beside_others(each, recording) for each in idle if each.why_idle != FROZEN
+    )
+    distinct = {(each.cause, each.location, each.severity): each for each in beside_others}
+    return [*distinct.values(), *_left_out(recording)]
+
+
+def _idle(record: OptimizerRecord, steps: int, whose: str) -> Finding:
+    if record.unreadable and not record.changed:
+        message = f"{counted(record.unreadable, 'weight tensor')}{whose} could not be read."
+        fix = "Give the tensor subclass a __tensor_flatten__, or assert that a weight changed."
+        return not_observed(message, fix=fix)
+    why = _ZERO_GRADIENTS if record.had_gradient is False else record.why_idle
+    made = counted(steps, "optimizer step")
+    tensors = counted(record.tensors, "weight tensor")
+    evidence = [why] if why else []
+    if why == DISCARDED:
+        message = f"All {made}{whose} began from the same weights."
+    elif record.changed:
+        message = f"Only weight decay moved the weights{whose} in {made}."
+    else:
+        message = f"No weight{whose} changed in {made}."
+        evidence.insert(0, f"the optimizer holds {tensors}, all as they were before the first step")
+    return Finding(
+        "weights-unchanged", message, evidence, record.location, _FIXES.get(why or "", "")
+    )
+
+
+def _idle_beside_others(record: OptimizerRecord, recording: Recording) -> Finding:
+    """It is only a warning where schedules, rounding or a loss that starts late may explain it."""
+    finding = _idle(record, record.steps, f" of one optimizer, {record.name},")
+    may_start_later = recording.cut_short and record.had_gradient is False
+    is_held_back = record.had_gradient or record.why_idle in (NO_RATE, DISCARDED)
+    is_doubtful = may_start_later or is_held_back or record.steps < _STEPS_TO_CONVICT
+    severity = WARNING if is_doubtful or finding.inconclusive else ERROR
+    evidence = [*finding.evidence, "another optimizer does train its weights"]
+    return finding._replace(severity=severity, evidence=evidence)
+
+
+def _left_out(recording: Recording) -> Iterator[Finding]:
+    left_out = recording.left_out
+    if left_out.count:
+        tensors = counted(left_out.count, "trainable weight tensor")
+        message = f"{tensors} took part in the loss, and no optimizer that stepped holds them."
+        fix = (
+            "Give them to an optimizer, and step it. If they are meant to stay as they are, "
+            "freeze them, which also saves their gradients' time and memory."
+        )
+        evidence = [f"{name} never changed" for name in left_out.names]
+        yield Finding("weights-unchanged", message, evidence, left_out.location, fix, WARNING)

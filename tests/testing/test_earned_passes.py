@@ -1,0 +1,68 @@
+"""A run exits with 0 only if a check gave a result, and its counts are true."""
+
+import pytest
+
+HEAD = """
+import pytest
+
+@pytest.mark.smoke_train(loss_falls=True)
+def test_inconclusive(smoke): smoke.step(1.0)
+
+@pytest.mark.smoke_train
+def test_sound(smoke): smoke.step(1.0)
+
+@pytest.mark.gpu
+def test_skipped(): pass
+"""
+
+
+@pytest.mark.parametrize("frameworks", ["none", "toy"])
+@pytest.mark.parametrize(("chosen", "status"), [("not sound", 1), ("not skipped", 0)])
+def test_inconclusive_tests_alone_do_not_pass(toy_project, frameworks, chosen, status):
+    toy_project.write(HEAD)
+    run = toy_project.smoke(f"--gpu-frameworks={frameworks}", "-k", chosen)
+    assert (run.status, run.report["outcome"]) == (status, "inconclusive")
+    assert ("nothing-checked" in run.output) == bool(status)
+    assert run.report["not_checked"][0] == "1 inconclusive test"
+    assert "Not checked: 1 inconclusive test; " in run.output
+
+
+def test_the_built_in_checks_say_nothing_of_the_project(toy_project):
+    run = toy_project.smoke("--gpu-frameworks=toy")
+    assert (run.status, run.report["not_checked"][0][:22]) == (0, "the project's own code")
+
+
+def test_a_file_that_cannot_be_collected_is_no_failed_check(toy_project):
+    toy_project.write(HEAD)
+    toy_project.write("import absent", "test_other.py")
+    run = toy_project.smoke("--gpu-frameworks=toy")
+    assert run.status == pytest.ExitCode.INTERRUPTED
+    assert "No check ran" in run.output
+    assert "not a GPU): 8 not run, 1 file not collected\n" in run.output
+
+
+def test_the_tests_that_the_first_failure_cuts_off_are_counted(project):
+    project.write(HEAD)
+    assert "1 failed, 2 not run\n" in project.smoke("--gpu-strict", "-x").output
+
+
+@pytest.mark.parametrize(
+    ("top", "body"),
+    [
+        ("meet()", "pass"),
+        ("", "child = multiprocessing.Process(target=meet); child.start(); child.join()"),
+    ],
+    ids=["on import", "in a child"],
+)
+def test_a_limit_of_the_simulator_counts_wherever_it_was_caught(project, top, body):
+    project.write(f"""
+        import multiprocessing, pytest
+        from pytest_gpuenv.simulate.errors import limit
+
+        def meet(): limit("a kernel")
+        {top}
+
+        @pytest.mark.smoke_train(min_steps=0, placement=False)
+        def test_it(): {body}
+    """)
+    assert project.smoke("--gpu-device=simulated").outcomes == {"test_it": "inconclusive"}
