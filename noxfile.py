@@ -26,7 +26,7 @@ SIMULATED_TORCH = [
     "tests/simulate/torch/test_simulated_torch.py",
     "tests/simulate/test_rules.py::test_the_simulator_follows_them[torch]",
 ]
-BENCHMARKS = ["plugin", "diagnosing", "simulating", "watching", "matrix", "peers"]
+BENCHMARKS = ["plugin", "diagnosing", "simulating", "watching", "memory", "matrix", "peers"]
 PARALLEL = ["--numprocesses=auto", "--maxprocesses=4"]
 
 
