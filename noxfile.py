@@ -20,6 +20,7 @@ CURRENT = [
     *("tensorflow", "tf-keras"),
     *("jax", "optax", "flax"),
     "spacy",
+    "xgboost-cpu",
 ]
 OLDEST = ["tensorflow==1.6.0", "keras==2.1.5", "h5py<3", "numpy<1.17", "pytest==7.0.1"]
 SIMULATED_TORCH = [

@@ -1,5 +1,6 @@
 """However a script ends, it can finish what it has begun."""
 
+import sys
 import textwrap
 
 import pytest
@@ -41,11 +42,12 @@ SAVES = {
     "an executor": "train(lambda: concurrent.futures.ThreadPoolExecutor(1).submit(save))",
     "a child": "train(multiprocessing.Process(target=save).start)",
     "atexit": "atexit.register(save); train()",
-    "a thread of a child": "multiprocessing.Process(target=train, args=[save_aside]).start()",
     "beside training in a thread": "in_thread(train, save_aside)",
     "beside a loop that swallows the exit": "swallowing(save_aside)",
     "beside a feeder": "in_thread(queue.Queue().get); train(save_aside)",
 }
+if sys.version_info >= (3, 7):  # Before that, Python itself does not wait for such a thread.
+    SAVES["a child's thread"] = "multiprocessing.Process(target=train, args=[save_aside]).start()"
 
 
 def saved(project):

@@ -128,3 +128,13 @@ def test_replaying_a_cuda_graph_is_progress(project):
         for _ in range(50): graph.replay()
     """
     assert project.script(source, "--stall=2", "--min-steps=0").status == 0
+
+
+def test_xgboost_on_a_models_features_is_inconclusive(project):
+    source = """
+        import torch, xgboost
+        features = torch.nn.Linear(2, 3)(torch.randn(16, 2)).detach().numpy()
+        xgboost.train({"nthread": 1}, xgboost.DMatrix(features, features[:, 0]), 2)
+    """
+    run = project.script(source)
+    assert (run.status, "what xgboost computes" in run.report["not_checked"]) == (3, True)
