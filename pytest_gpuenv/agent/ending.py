@@ -1,5 +1,6 @@
 """Ends this process the way Python ends by itself, at the limit on steps or on request."""
 
+import _thread
 import atexit
 import contextlib
 import os
@@ -7,23 +8,28 @@ import signal
 import sys
 import threading
 from pathlib import Path
-from time import time
+from time import sleep, time
 from types import FrameType
-from typing import Any, Callable, NoReturn, Optional
+from typing import Any, Callable, Dict, List, NoReturn, Optional
 
 from ..diagnose import activity
-from ..findings.frames import stack_of
-from ..supervise.stacks import STOP_SIGNAL
+from ..findings.frames import Stack, stack_of
+from ..supervise.stacks import STOP_SIGNAL, WAKE_SIGNAL
 from ..watch.recorder import Recorder
+from .saving import is_saving
 
 #: What keeps a process at its limit from exiting: threads that wait on a queue, or other helpers.
 QUEUES, HELPERS = "queues", "helpers"
+_POLL_SECONDS = 0.02
 
 
 class Ending:
+    """SystemExit is the way out, so that `finally`, `with` and `atexit` do their work."""
+
     def __init__(self, folder: Path, recorder: Recorder) -> None:
-        self._recorder = recorder
+        self._folder, self._recorder = folder, recorder
         self._limit_file = folder / "limit"  # so that a sweep's next process does not begin
+        self._most_steps: Optional[int] = None
         self.reset()
 
     def reset(self) -> None:
@@ -31,35 +37,39 @@ class Ending:
         self.requested = False
         #: pytest takes SystemExit for one test's failure, so its worker needs another exception.
         self.exception: BaseException = SystemExit(128 + signal.SIGTERM)
-        self._in_handler = self._is_exiting = self._relayed = False
+        self._after_save: Optional[Callable[[], None]] = None
+        self._in_handler = self._is_exiting = False
         self._stopped_threads = threading.local()
 
     def attach(self) -> None:
-        if STOP_SIGNAL:
+        if STOP_SIGNAL and WAKE_SIGNAL:
             signal.signal(STOP_SIGNAL, self._on_request)
+            signal.signal(WAKE_SIGNAL, self._on_wake)
         self._recorder.wrap_if_there("threading:_shutdown", self._join_threads)
-
-    def limit_steps(self, most: int) -> None:
-        """Act as the next step begins, so that a checkpoint after the last one is still written."""
-
-        def before_step(steps: int) -> None:
-            if steps >= most or (not steps and self._limit_file.exists()):
-                self._stop_at_limit()
-
-        self._recorder.gate = before_step
 
     def held_by(self) -> Optional[str]:
         """QUEUES or HELPERS, if the process has reached its limit and waits for them."""
         if self.at_limit is None:
             return None
-        frames, main = sys._current_frames(), threading.main_thread()
-        stack = stack_of(frames.get(main.ident or 0))
+        stack = _main_stack()
         if not (activity.waits_for_a_helper(stack) or activity.is_exiting(stack)):
             return None
-        others = [t for t in threading.enumerate() if not t.daemon and t is not main]
-        stacks = [stack_of(frames.get(thread.ident or 0)) for thread in others]
+        stacks = _threads_at_work().values()
         on_queues = stacks and all(map(activity.blocks_on_a_queue, stacks))
         return QUEUES if on_queues and activity.joins_a_thread(stack) else HELPERS
+
+    # The limit on steps
+
+    def limit_steps(self, most: int) -> None:
+        """Act as the next step begins, so that a checkpoint after the last one is still written."""
+        self._most_steps, self._recorder.gate = most, self._before_step
+
+    def _before_step(self, steps: int) -> None:
+        if threading.current_thread() is threading.main_thread():
+            self._act_now()  # It has left any save behind.
+        most = self._most_steps
+        if most is not None and (steps >= most or (not steps and self._limit_file.exists())):
+            self._stop_at_limit()
 
     def _stop_at_limit(self) -> NoReturn:
         with contextlib.suppress(OSError):  # The run is over, and this process was detached.
@@ -68,39 +78,35 @@ class Ending:
         if self._recorder.recording:
             self._recorder.recording.cut_short = True
         self._recorder.publish()
-        main = threading.main_thread()
+        is_main = threading.current_thread() is threading.main_thread()
         if getattr(self._stopped_threads, "this", False):  # It caught the exception, and went on.
-            if threading.current_thread() is main:
+            if is_main:
                 _exit_from_here()
             _wait_for_ever()
         self._stopped_threads.this = True
-        if threading.current_thread() is not main and is_first and STOP_SIGNAL:
-            self._relayed = True  # The main thread must not go on as if training were complete.
-            signal.pthread_kill(main.ident or 0, STOP_SIGNAL)
-        raise SystemExit(0)  # so that `finally`, `with` and `atexit` do their work
+        if is_first and not is_main:  # The main thread must not go on as if training were complete.
+            self._once_not_saving(lambda: self._leave(SystemExit(0)))
+        raise SystemExit(0)
 
-    def _on_request(self, _: int, frame: Optional[FrameType]) -> None:
-        """The supervisor asks once, and again when half of the time to end is up."""
-        stack = stack_of(frame)
-        if self._relayed:
-            self._relayed = False
-            if not self._is_exiting:
-                raise SystemExit(0)
-            return
+    # The supervisor's requests
+
+    def _on_request(self, *_: Any) -> None:
+        """It asks once, and again when half of the time to end has passed without a write."""
         is_first, self.requested = not self.requested, True
-        if self._in_handler:
-            return
-        if is_first and callable(signal.getsignal(signal.SIGTERM)) and not self._run_is_at_limit():
-            self._call_sigterm_handler()
-        elif self._is_exiting or activity.is_exiting(stack) or _is_unwinding() or self.at_limit:
-            if activity.joins_a_thread(stack) and (self.at_limit or not is_first):
-                raise SystemExit(0)
-        else:
-            signal.signal(signal.SIGTERM, lambda *_: None)  # A launcher may pass one on as well.
-            raise self.exception
+        if is_first:
+            self._once_not_saving(self._heed_first_request)
+        elif not self._in_handler:
+            self._after_save = None
+            self._leave(self.exception)
+            _give_up_on_threads()
 
-    def _run_is_at_limit(self) -> bool:
-        return self._limit_file.exists()
+    def _heed_first_request(self) -> None:
+        if self.at_limit:
+            _give_up_on_threads()
+        elif callable(signal.getsignal(signal.SIGTERM)) and not self._limit_file.exists():
+            self._call_sigterm_handler()
+        else:
+            self._leave(self.exception)
 
     def _call_sigterm_handler(self) -> None:
         """By a real signal, which is the only way to reach a handler of asyncio's."""
@@ -110,12 +116,79 @@ class Ending:
         finally:
             self._in_handler = False
 
+    # The main thread
+
+    def _leave(self, exception: BaseException) -> None:
+        """Raise it, unless the thread is on its way out already."""
+        if not (self._is_exiting or _is_unwinding() or activity.is_exiting(_main_stack())):
+            signal.signal(signal.SIGTERM, lambda *_: None)  # A launcher may pass one on as well.
+            raise exception
+
+    def _once_not_saving(self, action: Callable[[], None]) -> None:
+        """Have the main thread do this, but not in the middle of a save."""
+        self._after_save, self._recorder.gate = action, self._before_step
+        if threading.current_thread() is not threading.main_thread():
+            self._wake_main_thread()
+            return
+        self._on_wake()
+        if self._after_save is not None:
+            with contextlib.suppress(RuntimeError):  # Python is exiting.
+                _thread.start_new_thread(self._wake_main_thread, ())
+
+    def _wake_main_thread(self) -> None:
+        while self._after_save and WAKE_SIGNAL:
+            if not is_saving([_main_stack()], self._folder):
+                signal.pthread_kill(threading.main_thread().ident or 0, WAKE_SIGNAL)
+            sleep(_POLL_SECONDS)
+
+    def _on_wake(self, *_: Any) -> None:
+        if self._after_save and not is_saving([_main_stack()], self._folder):
+            self._act_now()
+
+    def _act_now(self) -> None:
+        action, self._after_save = self._after_save, None
+        if action:
+            action()
+
     def _join_threads(self, original: Callable[[], Any]) -> None:
+        """Python shuts its executors down first, though a thread that saves may still need one.
+
+        A script that runs to its end waits for such a thread itself, so this does it for one that
+        is cut short.
+        """
         self._is_exiting = True
-        with contextlib.suppress(
-            SystemExit
-        ):  # Python would print it, and go on to `atexit` likewise.
+        with contextlib.suppress(SystemExit):  # Python would print it, and go on likewise.
+            while (self.at_limit or self.requested) and self._wait_for_a_thread():
+                pass
             original()
+
+    def _wait_for_a_thread(self) -> bool:
+        """For a moment. Return whether any is at work, or a daemon is saving."""
+        at_work = list(_threads_at_work())
+        if at_work:
+            at_work[0].join(_POLL_SECONDS)
+            return True
+        daemons = [thread for thread in threading.enumerate() if thread.daemon]
+        if daemons and is_saving(_stacks_of(daemons).values(), self._folder):
+            sleep(_POLL_SECONDS)
+            return True
+        return False
+
+
+def _stacks_of(threads: List[threading.Thread]) -> Dict[threading.Thread, Stack]:
+    frames: Dict[Any, FrameType] = sys._current_frames()
+    return {thread: stack_of(frames.get(thread.ident)) for thread in threads}
+
+
+def _main_stack() -> Stack:
+    return stack_of(sys._current_frames().get(threading.main_thread().ident or 0))
+
+
+def _threads_at_work() -> Dict[threading.Thread, Stack]:
+    """Those that Python waits for, other than an executor's idle ones."""
+    main = threading.main_thread()
+    stacks = _stacks_of([t for t in threading.enumerate() if not t.daemon and t is not main])
+    return {t: stack for t, stack in stacks.items() if stack and not activity.idles_in_pool(stack)}
 
 
 def _is_unwinding() -> bool:
@@ -124,6 +197,11 @@ def _is_unwinding() -> bool:
     while isinstance(error, Exception):
         error = error.__context__
     return error is not None
+
+
+def _give_up_on_threads() -> None:
+    if activity.joins_a_thread(_main_stack()):
+        raise SystemExit(0)
 
 
 def _exit_from_here() -> NoReturn:

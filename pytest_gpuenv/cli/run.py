@@ -124,7 +124,7 @@ def _findings(run: Run, settings: Settings) -> List[Finding]:
         findings = with_reasons(findings, run.frameworks)
     if settings.device == "simulated":
         findings = reconsider(findings, run.limits)
-    return gravest_first([*findings, *run.trial.findings()])
+    return gravest_first([*run.trial.excuse(findings), *run.trial.findings()])
 
 
 def _show(findings: List[Finding], run: Run, settings: Settings, device: str) -> None:

@@ -26,6 +26,9 @@ _QUEUE = re.compile(r"/queue\.py:get$|/multiprocessing/queues\.py:get$")
 _POOL = re.compile(r"/futures/_base\.py:result$|/multiprocessing/pool\.py:next$")
 _NETWORK = re.compile(r"/(ssl|http/client|ftplib)\.py:|/socket\.py:(?!accept)")
 _SAVING = re.compile(r"(save|savez|savez_compressed|save_(file|model|pretrained|weights)|to_disk)$")
+_POOL_THREAD = re.compile(r"/futures/thread\.py:_worker$")
+_POOL_MANAGER = re.compile(r"/(futures/process|loky/process_executor)\.py:run$")
+_LOG_SUFFIXES = (".csv", ".err", ".jsonl", ".log", ".out", ".tsv", ".txt")
 _PASSWORD = re.compile(r"/getpass\.py:")
 _JOINING_A_THREAD = re.compile(r"/threading\.py:(join|_shutdown)$")
 _FLUSHING = re.compile(r"/multiprocessing/queues\.py:_finalize_join$")
@@ -98,6 +101,17 @@ def joins_a_thread(stack: Stack) -> bool:
 def saves(stack: Stack) -> bool:
     """Whether it is inside a library's function for saving."""
     return any(_SAVING.match(frame.function) and not is_user_file(frame.file) for frame in stack)
+
+
+def is_log(path: str) -> bool:
+    """By its name. Writing to such a file is printing, and not saving."""
+    return path.endswith(_LOG_SUFFIXES)
+
+
+def idles_in_pool(stack: Stack) -> bool:
+    """For a thread of an executor's, which ends only when that is shut down."""
+    manages_processes = _innermost(_POOL_MANAGER, stack[:4]) is not None
+    return manages_processes or _innermost(_POOL_THREAD, stack[-1:]) is not None
 
 
 def is_loader_worker(stack: Stack) -> bool:

@@ -19,7 +19,11 @@ def figures(run: Run, settings: Settings) -> Dict[str, Any]:
         "processes": len(run.job.trainers),
         "stopped_at_steps": run.at_limit,
         "not_checked": list(_not_checked(run, settings)),
-        "trial": {"put_back": list(run.trial.put_back), "written": run.trial.moved_to},
+        "trial": {
+            "put_back": list(run.trial.put_back),
+            "written": run.trial.moved_to,
+            "new": list(run.trial.new),
+        },
         "timing": {
             "first_step": None if first is None else max(first - run.started_at, 0.0),
             "per_step": timing.seconds / timing.timed_steps if timing.timed_steps else None,
@@ -38,7 +42,7 @@ def summary_lines(run: Run, settings: Settings, device: str) -> Iterator[str]:
         "first step": timing["first_step"] and f"after {duration(timing['first_step'])}",
         "per step": timing["per_step"] and duration(timing["per_step"]),
         "input wait": timing["per_step"] and _share(timing["input_share"]),
-        "trial": run.trial.describe(),
+        "trial": _NEXT_LINE.join(run.trial.describe()),
         "goes on": _NEXT_LINE.join(run.going_on),
         "not checked": _NEXT_LINE.join(known["not_checked"]),
     }

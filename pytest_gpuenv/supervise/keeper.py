@@ -80,12 +80,12 @@ def _keep(child: Any, sender: Sender, lifeline: int, trial: Optional["Trial"]) -
     reaper.join(0.1)
     lingers = bool(trial) and release.lets_go_on and reaper.is_alive()
     if trial:
-        trial.end(release.undoes_trial, is_final=not lingers)
+        trial.end(release.undoes_trial, with_new_neighbours=not lingers)
     _tell(sender, "released", trial=trial and trial.outcome(), lingers=lingers)
     if trial and lingers:  # What goes on cannot write a file without the trial's answer.
         _leave_the_terminal()
         reaper.join()
-        trial.end(release.undoes_trial, is_final=True)
+        trial.end(release.undoes_trial, with_new_neighbours=False)
 
 
 def _tell(sender: Sender, kind: str, **content: Any) -> None:

@@ -10,6 +10,8 @@ from ..findings.frames import Frame
 DUMP_SIGNAL = getattr(signal, "SIGRTMAX", None) or getattr(signal, "SIGUSR2", None)
 #: Asks a process's agent to end it. The process's own use of SIGTERM stays as it is.
 STOP_SIGNAL = signal.SIGRTMAX - 1 if hasattr(signal, "SIGRTMAX") else None
+#: The agent's own, by which another thread has the main thread act.
+WAKE_SIGNAL = STOP_SIGNAL and STOP_SIGNAL - 1
 
 _FATAL = {
     "Aborted": "SIGABRT",

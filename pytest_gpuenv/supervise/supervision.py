@@ -182,7 +182,7 @@ class Supervision:
 
     def _look_closely(self, last: bool) -> None:
         """Say why nothing happens; at the `last` look, stop the run."""
-        if self._tree.has_the_terminal_open():
+        if self._tree.reads_the_terminal():
             self._progress.advance()
             return
         seconds = (last and self._limits.stall) or round(self.silence)

@@ -9,7 +9,7 @@ from typing import Dict, List, NamedTuple, Optional
 
 import psutil
 
-from ..stack.files import names_in, text_of
+from ..stack.files import text_of
 
 _LONGEST_COMMAND = 120
 
@@ -43,13 +43,13 @@ class Tree:
                 total += _memory_of(process, exact)
         return total
 
-    def has_the_terminal_open(self) -> bool:
-        """As getpass, ssh, git and sudo have while they ask for a password."""
+    def reads_the_terminal(self) -> bool:
+        """Whether a process waits in a call on /dev/tty, as getpass, ssh and git do at a prompt."""
         for process in self.processes():
-            folder = f"/proc/{process.pid}/fd"
-            links = (os.path.realpath(os.path.join(folder, name)) for name in names_in(folder))
-            if "/dev/tty" in links:
-                return True
+            call = text_of(Path(f"/proc/{process.pid}/syscall")).split()
+            with contextlib.suppress(IndexError, OSError):
+                if os.readlink(f"/proc/{process.pid}/fd/{int(call[1], 16)}") == "/dev/tty":
+                    return True
         return False
 
     def restart(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Dict, NamedTuple, Optional
 
 import psutil
 
+from ..diagnose.activity import is_log
 from ..stack.files import names_in, text_of
 from .heartbeat import STACKS
 from .members import Members
@@ -16,7 +17,6 @@ from .tree import Tree
 
 # Less than this is a loop that logs a line or touches a file, not one that saves.
 _SAVING_BYTES_A_SECOND = 64 * 1024
-_LOG_SUFFIXES = (".err", ".log", ".out", ".txt")
 _STANDARD_OUTPUTS = (1, 2)
 
 
@@ -72,7 +72,7 @@ class Writes:
         for file in files:
             if Path(file.path).parent == self._members.folder.resolve():
                 anywhere -= file.position if file.path.endswith(STACKS) else 0
-            elif not (file.path in reading.printed or _is_log(file.path, file.mode)):
+            elif not (file.path in reading.printed or file.mode[0] == "a" or is_log(file.path)):
                 reading.sizes[file.path] = os.path.getsize(file.path)
         reading.anywhere[process.pid] = anywhere
 
@@ -85,7 +85,3 @@ def _count(folder: str, name: str) -> int:
 
 def _growth(before: Dict[Any, int], now: Dict[Any, int]) -> int:
     return sum(max(total - before.get(key, 0), 0) for key, total in now.items())
-
-
-def _is_log(path: str, mode: str) -> bool:
-    return mode.startswith("a") or path.endswith(_LOG_SUFFIXES)

@@ -1,6 +1,7 @@
 """Sets earlier files aside before a trial changes them, and puts them back afterwards.
 
-A file is set aside as a hard link where that can be, which costs no time and no space.
+A file is set aside as a hard link where that can be, which costs no time and no space. The trial
+then gets a twin of it to write to.
 """
 
 import contextlib
@@ -11,182 +12,200 @@ import os
 import shutil
 import stat
 import tempfile
-import time
 from pathlib import Path
-from typing import Dict, List, Optional, Set, Tuple
+from typing import Dict, Iterator, List, NamedTuple, Set, Tuple
 
-FOLDER = ".gpuenv-trials"  # hidden, so that a script's search for checkpoints passes it by
+from .store import EARLIER, WRITTEN, Store, copy
+
+Inode = Tuple[int, int]  # with its device
 
 
 class Change(enum.Enum):
     CREATE = enum.auto()  # a name that must not exist yet
     WRITE = enum.auto()
     TRUNCATE = enum.auto()  # a write that first discards the content
-    REMOVE = enum.auto()  # also by renaming it, or something else over it
+    REMOVE = enum.auto()  # a file or an empty folder; also a new link to a file
+    RENAME = enum.auto()  # for both the old name and the new one
+
+
+class _Original(NamedTuple):
+    place: Path
+    inode: Inode  # that its path had
 
 
 class Originals:
     """All paths are absolute, and have no link but perhaps their last part."""
 
     def __init__(self, working_folder: Path) -> None:
-        #: Holds `earlier/` during the trial, and `written/` after it. It is made when it is needed.
-        self.store: Optional[Path] = None
+        self.store = Store(working_folder)
         self.put_back: List[Path] = []
-        self.moved: List[Path] = []
-        self._working_folder = working_folder
-        self._files: Dict[Path, Path] = {}  # each with the place where its original is
-        self._folders: Dict[Path, int] = {}  # that were removed or renamed, with their modes
-        self._linked: Set[Tuple[int, int]] = set()  # the devices and inodes of those originals
+        self.failures: List[str] = []  # to put a file back
+        self._shared_folders = {working_folder, Path.home(), Path(tempfile.gettempdir()).resolve()}
+        self._files: Dict[Path, _Original] = {}
+        self._folders: Dict[Path, os.stat_result] = {}  # that were removed or renamed as a whole
+        self._linked: Set[Inode] = set()  # Nothing may write to these, under any name.
         self._new: Set[Path] = set()
+
+    @property
+    def new_paths(self) -> List[Path]:
+        return sorted(path for path in self._new if os.path.lexists(str(path)))
+
+    # During the trial
 
     def before_change(self, change: Change, path: Path) -> None:
         """Raises OSError if an earlier file would be lost."""
         if not os.path.lexists(str(path)):
             if not self._is_known(path):
                 self._new.add(path)
-        elif change is not Change.CREATE and self._endangers_store(path):
-            raise OSError(errno.EPERM, "the earlier files are kept there")
-        elif change is Change.REMOVE:
+        elif change in (Change.WRITE, Change.TRUNCATE):
+            if path.is_file() and os.access(str(path), os.W_OK):
+                self._before_write(path, truncates=change is Change.TRUNCATE)
+        elif change is Change.RENAME or (change is Change.REMOVE and not _has_entries(path)):
             self._set_tree_aside(path)
-        elif change is not Change.CREATE and path.is_file() and os.access(str(path), os.W_OK):
-            # An empty file may be a lock, which works only while all its users have the same inode.
-            self.set_aside(path, may_link=path.stat().st_size > 0)
-            if _identity(path) in self._linked:
-                self._replace_with_twin(path, empty=change is Change.TRUNCATE)
 
     def set_aside(self, path: Path, may_link: bool) -> None:
+        if self.store.is_endangered_by(path):
+            raise OSError(errno.EPERM, "the earlier files are kept there")
         if self._is_known(path):
             return
-        original = self._place("earlier", path)
-        if may_link and _link(path, original):
-            self._linked.add(_identity(path))
+        held = self.store.held_by_another_trial(path)
+        if held:  # That one puts it back, and what is here may be its version.
+            self._linked.add(_inode(held))
+            return
+        place = self.store.place_for(EARLIER, path)
+        if may_link and _link(path, place):
+            self._linked.add(_inode(path))
         else:
-            _copy(path, original)
-        self._files[path] = original
-
-    def restore(self, with_new_files: bool) -> None:
-        """Put every original back, and move what took its place into the store."""
-        for folder, mode in sorted(self._folders.items()):
-            if folder.is_symlink() or not folder.is_dir():
-                self._move_into_store(folder)
-                folder.mkdir(mode, parents=True)
-                self.put_back.append(folder)
-        for path, original in sorted(self._files.items()):
-            self._restore_file(path, original)
-            del self._files[path]
-        if with_new_files:
-            self._move_new_neighbours()
-        self.discard()
-
-    def discard(self) -> None:
-        """Let the changes stand."""
-        self._files, self._folders, self._linked = {}, {}, set()
-        if self.store:
-            shutil.rmtree(str(self.store / "earlier"), ignore_errors=True)
-        if self.store and not self.moved:
-            shutil.rmtree(str(self.store), ignore_errors=True)
-            with contextlib.suppress(OSError):
-                if os.listdir(str(self.store.parent)) == [".gitignore"]:
-                    shutil.rmtree(str(self.store.parent))
-            self.store = None
-
-    def _endangers_store(self, path: Path) -> bool:
-        store = self.store or self._working_folder / FOLDER
-        return path in (store, *store.parents) or store in path.parents
+            copy(path, place)
+        self._files[path] = _Original(place, _inode(path))
 
     def _is_known(self, path: Path) -> bool:
-        is_new = not self._new.isdisjoint([path, *path.parents])
-        return is_new or path in self._files or path in self._folders
+        """Whether it is the trial's own, or has been set aside."""
+        within = (each in self._new or each in self._folders for each in (path, *path.parents))
+        return path in self._files or any(within)
+
+    def _before_write(self, path: Path, truncates: bool) -> None:
+        # An empty file may be a lock, which works only while all its users have the same inode.
+        may_link = path.stat().st_size > 0 and os.access(str(path.parent), os.W_OK)
+        self.set_aside(path, may_link)
+        if _inode(path) in self._linked:
+            twin = self.store.place_for("twins", path)
+            if truncates:
+                twin.touch()
+                shutil.copymode(str(path), str(twin))
+            else:
+                copy(path, twin)
+            twin.replace(path)
 
     def _set_tree_aside(self, path: Path) -> None:
-        mode = path.lstat().st_mode
-        if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+        status = path.lstat()
+        if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
             self.set_aside(path, may_link=True)
-        elif stat.S_ISDIR(mode) and not self._is_known(path):
+        elif self.store.is_endangered_by(path):
+            raise OSError(errno.EPERM, "the earlier files are kept there")
+        elif stat.S_ISDIR(status.st_mode) and not self._is_known(path):
             for entry in path.iterdir():
                 self._set_tree_aside(entry)
-            self._folders[path] = stat.S_IMODE(mode)
+            self._folders[path] = status
 
-    def _replace_with_twin(self, path: Path, empty: bool) -> None:
-        """Give the trial a file of its own under this name, so that it never writes to the link."""
-        twin = self._made_store() / "twin"
-        if empty:
-            twin.touch()
-            shutil.copymode(str(path), str(twin))
-        else:
-            _copy(path, twin)
+    # After it
+
+    def restore(self, with_new_neighbours: bool) -> None:
+        """Put every original back, and move what took its place into the store."""
+        for folder in sorted(self._folders):
+            with self._noting_failure(folder):
+                self._restore_folder(folder)
+        for path, original in sorted(self._files.items()):
+            with self._noting_failure(path):
+                self._restore_file(path, original)
+        for path in self._strays(with_new_neighbours):
+            with self._noting_failure(path):
+                self._move_into_store(path)
+        for folder, status in sorted(self._folders.items(), reverse=True):
+            _restore_status(folder, status)
+        self.let_changes_stand()
+
+    def let_changes_stand(self) -> None:
+        self._files, self._folders, self._linked = {}, {}, set()
+        if not self.failures:
+            self.store.drop_originals()
+
+    @contextlib.contextmanager
+    def _noting_failure(self, path: Path) -> Iterator[None]:
         try:
-            twin.replace(path)
-        except OSError:  # Its folder is read-only, so the original must be the copy.
-            twin.unlink()
-            original = self._files.get(path)
-            if original is None:
-                raise
-            _copy(path, twin)
-            twin.replace(original)
-            self._linked.discard(_identity(path))
+            yield
+        except OSError as error:
+            self.failures.append(f"{path}: {error.strerror or error}")
 
-    def _restore_file(self, path: Path, original: Path) -> None:
-        exists, is_link = os.path.lexists(str(path)), _identity(original) in self._linked
-        if exists and _identity(path) == _identity(original):
-            return
-        is_same = exists and _has_same_content(path, original)
-        if exists and not is_link and path.is_file() and not path.is_symlink():
-            if not is_same:  # in place, since it may be mounted there or have other names
-                _copy(path, self._free_place(path))
-                shutil.copy2(str(original), str(path))
-        else:
+    def _restore_folder(self, folder: Path) -> None:
+        """Leave in it only the names that it had."""
+        if folder.is_symlink() or not folder.is_dir():
+            self._move_into_store(folder)
+            folder.mkdir(parents=True)
+            self.put_back.append(folder)
+        for entry in sorted(folder.iterdir()):
+            if entry not in self._files and entry not in self._folders:
+                self._move_into_store(entry)
+                self.put_back.append(folder)
+
+    def _restore_file(self, path: Path, original: _Original) -> None:
+        exists = os.path.lexists(str(path))
+        is_same = exists and _has_same_content(path, original.place)
+        if not (exists and _inode(path) == original.inode and _kind(path) == _kind(original.place)):
             if is_same:
                 path.unlink()
             self._move_into_store(path)
             path.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(str(original), str(path))
+            _move(original.place, path)
+        elif not is_same:  # It was written in place, and may be mounted there or have other names.
+            copy(path, self.store.place_for(WRITTEN, path))
+            if path.is_symlink():
+                path.unlink()
+            copy(original.place, path)
         if not is_same:
             self.put_back.append(path)
 
-    def _move_new_neighbours(self) -> None:
-        """A checkpoint may be a folder, which a new file would change as much as a missing one."""
-        shared = {self._working_folder, Path.home(), Path(tempfile.gettempdir()).resolve()}
-        changed = {path.parent for path in self.put_back} | self._folders.keys()
-        for path in sorted(self._new):
-            if path.parent in changed - shared:
-                self._move_into_store(path)
+    def _strays(self, with_new_neighbours: bool) -> List[Path]:
+        """The new paths that cannot stay.
+
+        A checkpoint may be a folder, which a new file changes as much as a missing one. And a later
+        write to a new name of an original, such as model.pt.bak, would change that original.
+        """
+        changed = {path.parent for path in self.put_back} - self._shared_folders
+        new = self.new_paths
+        neighbours = [path for path in new if with_new_neighbours and path.parent in changed]
+        inside = (each for path in new if self._linked for each in _files_in(path))
+        return [*neighbours, *(path for path in inside if _inode(path) in self._linked)]
 
     def _move_into_store(self, path: Path) -> None:
         if os.path.lexists(str(path)):
-            shutil.move(str(path), str(self._free_place(path)))
-
-    def _free_place(self, path: Path) -> Path:
-        """For the trial's version of a file. A process that went on may have written a second."""
-        self.moved.append(path)
-        place = self._place("written", path)
-        while os.path.lexists(str(place)):
-            place = place.with_name(f"{place.name}~")
-        return place
-
-    def _place(self, part: str, path: Path) -> Path:
-        is_inside = self._working_folder in path.parents
-        name = (
-            path.relative_to(self._working_folder) if is_inside else Path("ROOT", *path.parts[1:])
-        )
-        place = self._made_store() / part / name
-        place.parent.mkdir(parents=True, exist_ok=True)
-        return place
-
-    def _made_store(self) -> Path:
-        if self.store is None:
-            writable = os.access(str(self._working_folder), os.W_OK)
-            parent = self._working_folder / FOLDER if writable else Path(tempfile.gettempdir())
-            if writable:
-                parent.mkdir(exist_ok=True)
-                (parent / ".gitignore").write_text("*\n", "ascii")
-            self.store = Path(tempfile.mkdtemp("", time.strftime("%Y%m%d-%H%M%S-"), str(parent)))
-        return self.store
+            _move(path, self.store.place_for(WRITTEN, path))
 
 
-def _identity(path: Path) -> Tuple[int, int]:
+def _inode(path: Path) -> Inode:
     status = path.lstat()
     return status.st_dev, status.st_ino
+
+
+def _kind(path: Path) -> int:
+    return stat.S_IFMT(path.lstat().st_mode)
+
+
+def _is_folder(path: Path) -> bool:
+    return stat.S_ISDIR(_kind(path))
+
+
+def _has_entries(path: Path) -> bool:
+    return _is_folder(path) and any(path.iterdir())
+
+
+def _files_in(path: Path) -> Iterator[Path]:
+    with contextlib.suppress(OSError):  # A process that goes on may have removed it.
+        if _is_folder(path):
+            for entry in path.iterdir():
+                yield from _files_in(entry)
+        else:
+            yield path
 
 
 def _link(path: Path, place: Path) -> bool:
@@ -197,14 +216,22 @@ def _link(path: Path, place: Path) -> bool:
     return True
 
 
-def _copy(path: Path, place: Path) -> None:
-    if path.lstat().st_size > shutil.disk_usage(str(place.parent)).free:
-        raise OSError(errno.ENOSPC, f"{place.parent} has no room for a copy")
-    shutil.copy2(str(path), str(place), follow_symlinks=False)
+def _move(path: Path, place: Path) -> None:
+    shutil.move(str(path), str(place), copy_function=lambda old, new: copy(Path(old), Path(new)))
 
 
 def _has_same_content(path: Path, original: Path) -> bool:
     if path.is_symlink() or original.is_symlink():
         both = path.is_symlink() and original.is_symlink()
         return both and os.readlink(str(path)) == os.readlink(str(original))
-    return filecmp.cmp(str(path), str(original), shallow=False)
+    filecmp.clear_cache()
+    return filecmp.cmp(str(path), str(original))
+
+
+def _restore_status(folder: Path, status: os.stat_result) -> None:
+    """As far as we may."""
+    with contextlib.suppress(OSError):
+        os.chown(str(folder), status.st_uid, status.st_gid)
+    with contextlib.suppress(OSError):
+        folder.chmod(stat.S_IMODE(status.st_mode))
+        os.utime(str(folder), ns=(status.st_atime_ns, status.st_mtime_ns))

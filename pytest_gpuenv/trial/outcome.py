@@ -1,9 +1,9 @@
 """What became of the files that a trial changed, and how that is told."""
 
 import os
-from typing import List, NamedTuple, Optional, Sequence
+from typing import Iterator, List, NamedTuple, Optional, Sequence
 
-from ..findings.finding import NOTE, Finding, not_observed
+from ..findings.finding import NOTE, WARNING, Finding, not_observed
 
 _MOST_NAMED = 3
 _OVERWRITE = "--gpu-overwrite lets a trial change earlier files."
@@ -11,14 +11,18 @@ _OVERWRITE = "--gpu-overwrite lets a trial change earlier files."
 
 class Outcome(NamedTuple):
     put_back: Sequence[str] = ()  # the earlier files that the trial replaced or removed
+    new: Sequence[str] = ()  # the files and folders that it made, and that stay
     moved_to: Optional[str] = None  # the folder that has the trial's own versions
     refused: Sequence[str] = ()  # each change that was refused, with the reason
-    not_restored: Optional[str] = None  # the reason, and where the originals are
+    not_restored: Sequence[str] = ()  # each with the reason, and then where the originals are
     only_copied: Optional[str] = None  # why no more than the working folder could be guarded
     not_started: Optional[str] = None  # the reason
 
-    def describe(self) -> Optional[str]:
-        return self.moved_to and f"its own versions of earlier files are in {_short(self.moved_to)}"
+    def describe(self) -> Iterator[str]:
+        if self.moved_to:
+            yield f"its own versions of earlier files are in {_short(self.moved_to)}"
+        if self.new:
+            yield f"new files that a later run may find: {_some(self.new)}"
 
     def findings(self) -> List[Finding]:
         findings = [self._kept()] if self.put_back else []
@@ -30,20 +34,32 @@ class Outcome(NamedTuple):
             findings.append(not_observed(message, self.refused[:_MOST_NAMED], _OVERWRITE))
         if self.not_restored:
             message = "Not every earlier file could be put back after the trial."
-            findings.append(not_observed(message, [self.not_restored], "Move them back yourself."))
+            findings.append(
+                not_observed(
+                    message, self.not_restored[-_MOST_NAMED - 1 :], "Move them back yourself."
+                )
+            )
         if self.only_copied:
             message = "Only files in the working folder and in the arguments were guarded."
             fix = "Point a trial's checkpoints at one of those, or at a new folder."
             findings.append(not_observed(message, [self.only_copied], fix)._replace(severity=NOTE))
         return findings
 
+    def excuse(self, findings: Sequence[Finding]) -> List[Finding]:
+        """A script may fail only because one of its changes was refused."""
+        doubtful = ("crashed", "exception") if self.refused else ()
+        return [f._replace(severity=WARNING) if f.cause in doubtful else f for f in findings]
+
     def _kept(self) -> Finding:
-        names = [_short(path) for path in self.put_back[:_MOST_NAMED]]
-        more = len(self.put_back) - len(names)
-        kept = ", ".join(names) + (f" and {more} more" if more else "")
+        kept = _some(self.put_back)
         message = f"This run was a trial, so what it replaced or removed was put back: {kept}."
         evidence = [f"what it wrote there is in {_short(self.moved_to)}"] if self.moved_to else []
         return Finding("earlier-files-kept", message, evidence, severity=NOTE)
+
+
+def _some(paths: Sequence[str]) -> str:
+    more = len(paths) - _MOST_NAMED
+    return ", ".join(map(_short, paths[:_MOST_NAMED])) + (f" and {more} more" if more > 0 else "")
 
 
 def _short(path: str) -> str:

@@ -21,31 +21,35 @@ from ..compat.versions import older
 from .originals import Change
 
 
-class _Call(NamedTuple):
+class _Path(NamedTuple):
     change: Change
-    #: For each path, the positions of its folder's descriptor and of itself among the arguments.
-    paths: List[Tuple[Optional[int], int]]
-    flags: Optional[int] = None  # the position of open's flags
+    position: int  # among the call's arguments
+    folder: Optional[int] = None  # the position of the descriptor that it is relative to
+
+
+class _Call(NamedTuple):
+    paths: List[_Path]
+    flags: Optional[int] = None  # the position of open's flags, which decide the change
 
 
 _CALLS = {
-    "open": _Call(Change.WRITE, [(None, 0)], flags=1),
-    "openat": _Call(Change.WRITE, [(0, 1)], flags=2),
-    "openat2": _Call(Change.WRITE, [(0, 1)]),
-    "creat": _Call(Change.TRUNCATE, [(None, 0)]),
-    "truncate": _Call(Change.WRITE, [(None, 0)]),
-    "rename": _Call(Change.REMOVE, [(None, 0), (None, 1)]),
-    "renameat": _Call(Change.REMOVE, [(0, 1), (2, 3)]),
-    "renameat2": _Call(Change.REMOVE, [(0, 1), (2, 3)]),
-    "unlink": _Call(Change.REMOVE, [(None, 0)]),
-    "unlinkat": _Call(Change.REMOVE, [(0, 1)]),
-    "rmdir": _Call(Change.REMOVE, [(None, 0)]),
-    "mkdir": _Call(Change.CREATE, [(None, 0)]),
-    "mkdirat": _Call(Change.CREATE, [(0, 1)]),
-    "link": _Call(Change.CREATE, [(None, 1)]),
-    "linkat": _Call(Change.CREATE, [(2, 3)]),
-    "symlink": _Call(Change.CREATE, [(None, 1)]),
-    "symlinkat": _Call(Change.CREATE, [(1, 2)]),
+    "open": _Call([_Path(Change.WRITE, 0)], flags=1),
+    "openat": _Call([_Path(Change.WRITE, 1, folder=0)], flags=2),
+    "openat2": _Call([_Path(Change.WRITE, 1, folder=0)]),
+    "creat": _Call([_Path(Change.TRUNCATE, 0)]),
+    "truncate": _Call([_Path(Change.WRITE, 0)]),
+    "rename": _Call([_Path(Change.RENAME, 0), _Path(Change.RENAME, 1)]),
+    "renameat": _Call([_Path(Change.RENAME, 1, folder=0), _Path(Change.RENAME, 3, folder=2)]),
+    "renameat2": _Call([_Path(Change.RENAME, 1, folder=0), _Path(Change.RENAME, 3, folder=2)]),
+    "unlink": _Call([_Path(Change.REMOVE, 0)]),
+    "unlinkat": _Call([_Path(Change.REMOVE, 1, folder=0)]),
+    "rmdir": _Call([_Path(Change.REMOVE, 0)]),
+    "mkdir": _Call([_Path(Change.CREATE, 0)]),
+    "mkdirat": _Call([_Path(Change.CREATE, 1, folder=0)]),
+    "link": _Call([_Path(Change.REMOVE, 0), _Path(Change.CREATE, 1)]),
+    "linkat": _Call([_Path(Change.REMOVE, 1, folder=0), _Path(Change.CREATE, 3, folder=2)]),
+    "symlink": _Call([_Path(Change.CREATE, 1)]),
+    "symlinkat": _Call([_Path(Change.CREATE, 2, folder=1)]),
 }
 
 
@@ -140,18 +144,20 @@ def _changes(name: str, thread: int, arguments: List[int]) -> List[Tuple[Change,
     try:
         with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
             read = functools.partial(os.pread, memory.fileno())
-            change: Optional[Change] = call.change
+            changes: List[Optional[Change]] = [path.change for path in call.paths]
             if call.flags is not None:
-                change = _change_by_open(arguments[call.flags])
+                changes = [_change_by_open(arguments[call.flags])]
             elif name == "openat2":  # Its flags come first in a struct.
-                change = _change_by_open(struct.unpack("=Q", read(8, arguments[2]))[0])
+                changes = [_change_by_open(struct.unpack("=Q", read(8, arguments[2]))[0])]
             paths = [
-                _absolute(thread, at, arguments, read(_LONGEST_PATH, arguments[path]))
-                for at, path in call.paths
+                _absolute(
+                    thread, each.folder, arguments, read(_LONGEST_PATH, arguments[each.position])
+                )
+                for each in call.paths
             ]
     except (OSError, OverflowError, struct.error):
         return []
-    return [(change, path) for path in paths if change]
+    return [(change, path) for change, path in zip(changes, paths) if change]
 
 
 def _change_by_open(flags: int) -> Optional[Change]:

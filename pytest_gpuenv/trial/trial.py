@@ -5,20 +5,27 @@ import functools
 import os
 import re
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Callable, Iterator, List, Optional, Sequence
 
 from ..findings.units import size
-from .originals import FOLDER, Change, Originals
+from .originals import Change, Originals
 from .outcome import Outcome
+from .store import EARLIER, FOLDER, WRITTEN
 
-_NOT_FILES = ("/dev/", "/proc/", "/sys/")
+_NOT_FILES = re.compile(r"/(proc|sys|dev(?!/shm/))/")
+# Tools' own files, caches and unfinished downloads.
 _NOT_EARLIER_WORK = re.compile(
     r"/(__pycache__|\.git|\.hypothesis|\.pytest_cache|\.coverage[^/]*)(/|$)"
-    r"|/(torchinductor_[^/]+|\.cupy|\.nv|\.triton|\.cache/(matplotlib|pip|torch_extensions|uv))/"
+    r"|/(torchinductor_[^/]+|\.cupy|\.nv|\.triton)/"
+    r"|/\.cache/(huggingface|matplotlib|pip|torch|torch_extensions|uv)/"
+    r"|\.(incomplete|lock|part)$|\.(db|sqlite3?)-(journal|shm|wal)$"
 )
+# Shared memory and databases, which other processes may be using at the same time.
+_SHARED_IN_PLACE = re.compile(r"^/dev/shm/[^/]+$|\.(db|sqlite3?)$")
 # Where changes cannot be heard of, files are copied beforehand, except those that people edit.
 _MOST_COPIED = 2 * 1024**3
 _SOURCE_SUFFIXES = (".ipynb", ".md", ".py", ".sh")
@@ -48,23 +55,28 @@ class Trial:
             threading.Thread(target=serve, daemon=True).start()
             return filtered.submit(spawn).result()
 
-    def end(self, undo: bool, is_final: bool) -> None:
-        """Before the final end some processes go on, and their new files must stay in place."""
+    def end(self, undo: bool, with_new_neighbours: bool) -> None:
+        """While some processes go on, their new files must stay in place."""
         with self._lock:
             self._is_over = not undo
-            try:
-                if undo:
-                    self._originals.restore(with_new_files=is_final)
-                else:
-                    self._originals.discard()
-            except OSError as error:
-                where = f"{error}; the rest are in {self._originals.store}/earlier"
-                self._outcome = self._outcome._replace(not_restored=where)
+            if undo:
+                self._originals.restore(with_new_neighbours)
+            else:
+                self._originals.let_changes_stand()
 
     def outcome(self) -> Outcome:
-        originals = self._originals
-        moved_to = str(originals.store / "written") if originals.store and originals.moved else None
-        return self._outcome._replace(put_back=_outermost(originals.put_back), moved_to=moved_to)
+        originals, store = self._originals, self._originals.store.folder
+        temporary = Path(tempfile.gettempdir()).resolve(), Path("/dev/shm")
+        new = [] if self._is_over else originals.new_paths
+        failures = [*originals.failures, f"the originals are in {store}/{EARLIER}"]
+        return self._outcome._replace(
+            put_back=_outermost(originals.put_back),
+            new=[
+                str(p) for p in new if p.parent not in temporary or p.parent == self._working_folder
+            ],
+            moved_to=str(store / WRITTEN) if store and (store / WRITTEN).exists() else None,
+            not_restored=failures if originals.failures else (),
+        )
 
     def _listen(self) -> Callable[[], None]:
         if sys.platform != "linux":
@@ -74,9 +86,11 @@ class Trial:
         return functools.partial(seccomp.serve, seccomp.listen(), self._before_change)
 
     def _before_change(self, change: Change, given: str) -> None:
-        if given.startswith(_NOT_FILES) and not given.startswith("/dev/shm/"):
+        if _NOT_FILES.match(given):  # These mean something else in our own process.
             return
         path = _real(given, follows_link=change in (Change.WRITE, Change.TRUNCATE))
+        if change is Change.WRITE and _SHARED_IN_PLACE.search(path) and os.path.exists(path):
+            return
         with self._lock:
             if self._is_over or not self._may_be_earlier_work(path):
                 return
@@ -90,8 +104,7 @@ class Trial:
                 raise
 
     def _may_be_earlier_work(self, path: str) -> bool:
-        # Shared memory lies directly in /dev/shm, and a folder there is somebody's fast disk.
-        is_device = path.startswith(_NOT_FILES) and not re.match(r"/dev/shm/.+/", path)
+        is_device = _NOT_FILES.match(path)
         is_scratch = os.path.join(path, "").startswith(self._scratch)
         return not (is_device or is_scratch or _NOT_EARLIER_WORK.search(path) or _is_output(path))
 
@@ -109,7 +122,7 @@ class Trial:
             for path in files:
                 self._originals.set_aside(path, may_link=False)
         except OSError as error:
-            self._originals.discard()
+            self._originals.let_changes_stand()
             self._outcome = Outcome(not_started=f"{reason}; and {error}")
             return False
         self._outcome = Outcome(only_copied=reason)

@@ -1,9 +1,9 @@
 """Judges whether each optimizer trains its weights, and whether any weight is left out."""
 
-from typing import Iterator, List
+from typing import Iterator, List, Optional
 
 from ..findings.finding import ERROR, NOTE, WARNING, Finding, counted, not_observed
-from .recording import DISCARDED, FROZEN, NO_GRADIENTS, NO_RATE, Recording
+from .recording import DISCARDED, FROZEN, NO_GRADIENTS, NO_RATE, WARMING_UP, Recording
 from .weights import OptimizerRecord
 
 # Beside an optimizer that trains, fewer steps than this may be another's warm-up.
@@ -14,6 +14,7 @@ _FIXES = {
     "holds this model's weights, and that they are neither frozen nor detached.",
     FROZEN: "Unfreeze the weights that this optimizer should train.",
     NO_RATE: "Raise the learning rate, and check its scheduler.",
+    WARMING_UP: "Check the learning rate's scheduler, or train past its warm-up.",
     _ZERO_GRADIENTS: "Look between these weights and the loss for what has no gradient, such as "
     "round, argmax, a comparison or a factor of 0, and for dead or saturated activations.",
     DISCARDED: "Keep what the update returns, as in state = train_step(state, batch). "
@@ -29,12 +30,23 @@ def judge_optimizers(recording: Recording) -> List[Finding]:
         return [not_observed(message, fix=fix)._replace(severity=NOTE)]
     idle = [record for record in records if not record.learns]
     if len(idle) == len(records):
-        return [_idle(idle[0], recording.steps, "")]
+        return [_too_early(idle[0], recording) or _idle(idle[0], recording.steps, "")]
     beside_others = (
         _idle_beside_others(each, recording) for each in idle if each.why_idle != FROZEN
     )
     distinct = {(each.cause, each.location, each.severity): each for each in beside_others}
     return [*distinct.values(), *_left_out(recording)]
+
+
+def _too_early(record: OptimizerRecord, recording: Recording) -> Optional[Finding]:
+    """A run that is cut short may not have come past its warm-up."""
+    is_brief = record.steps < _STEPS_TO_CONVICT and not (record.why_idle or record.changed)
+    if recording.cut_short and (is_brief or record.why_idle == WARMING_UP):
+        message = (
+            f"No weight changed in {counted(recording.steps, 'step')}, which may be a warm-up."
+        )
+        return not_observed(message, fix="Raise --steps.")
+    return None
 
 
 def _idle(record: OptimizerRecord, steps: int, whose: str) -> Finding:
@@ -49,7 +61,7 @@ def _idle(record: OptimizerRecord, steps: int, whose: str) -> Finding:
     if why == DISCARDED:
         message = f"All {made}{whose} began from the same weights."
     elif record.changed:
-        message = f"Only weight decay moved the weights{whose} in {made}."
+        message = f"No gradient moved the weights{whose} in {made}; only decay or other code did."
     else:
         message = f"No weight{whose} changed in {made}."
         evidence.insert(0, f"the optimizer holds {tensors}, all as they were before the first step")
@@ -62,7 +74,7 @@ def _idle_beside_others(record: OptimizerRecord, recording: Recording) -> Findin
     """It is only a warning where schedules, rounding or a loss that starts late may explain it."""
     finding = _idle(record, record.steps, f" of one optimizer, {record.name},")
     may_start_later = recording.cut_short and record.had_gradient is False
-    is_held_back = record.had_gradient or record.why_idle in (NO_RATE, DISCARDED)
+    is_held_back = record.had_gradient or record.why_idle in (NO_RATE, WARMING_UP, DISCARDED)
     is_doubtful = may_start_later or is_held_back or record.steps < _STEPS_TO_CONVICT
     severity = WARNING if is_doubtful or finding.inconclusive else ERROR
     evidence = [*finding.evidence, "another optimizer does train its weights"]

@@ -17,6 +17,7 @@ SIMULATION = "simulation"
 NO_GRADIENTS = "in the last step, no weight had a gradient"
 FROZEN = "in the last step, every weight was frozen"
 NO_RATE = "in the last step, the learning rate was 0"
+WARMING_UP = "in the last step, the learning rate was 0, as its scheduler had set it"
 DISCARDED = "each step made new weights, and none went on from another's"
 
 

@@ -83,6 +83,8 @@ def _loss_course(recording: Recording, must_fall: bool) -> Iterator[Finding]:
     by_epoch = None if recording.declared_steps else recording.epoch_losses.trend()
     trend = by_epoch or losses.trend()
     if trend and trend[1] >= trend[0]:
+        if not must_fall and sum(record.learns for record in recording.weights.records) > 1:
+            return  # The losses of several optimizers may pull against each other, as in a GAN.
         message = f"The loss did not fall in {counted(recording.steps, 'step')}."
         evidence = [
             "its mean was {:.6g} over the first steps, and {:.6g} over the last".format(*trend)

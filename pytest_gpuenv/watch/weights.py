@@ -238,4 +238,4 @@ def telling_records(records: List[OptimizerRecord]) -> List[OptimizerRecord]:
     """As few as lead to the same verdict."""
     broken = [record for record in records if record.not_finite][:1]
     idle = [record for record in records if not record.learns][:_MOST_IDLE_OPTIMIZERS]
-    return [*idle, *broken, *[record for record in records if record.learns][:1]]
+    return [*idle, *broken, *[record for record in records if record.learns][:2]]

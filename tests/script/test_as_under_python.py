@@ -203,3 +203,8 @@ def test_a_signal_to_every_process_lets_it_save(project, waiting):
     keeper.terminate()
     waiting.terminate()
     assert project.finish(waiting).output.splitlines()[0] == "saved"
+
+
+def test_a_terminal_that_is_only_open_excuses_no_stall(project):
+    source = "import time\nterminal = open('/dev/tty')\ntime.sleep(1000)"
+    on_terminal(project, source, "--stall=1").expect("deadlock.*gpuenv: failed")

@@ -41,11 +41,20 @@ SAVES = {
     "a timer": "train(threading.Timer(3, save).start)",
     "an executor": "train(lambda: concurrent.futures.ThreadPoolExecutor(1).submit(save))",
     "a child": "train(multiprocessing.Process(target=save).start)",
+    "a daemon": "threading.Thread(target=save, daemon=True).start(); time.sleep(0.5); train()",
+    "a launcher": "multiprocessing.Process(target=train).start(); save()",
+    "the main thread, beside training": "in_thread(train, lambda: time.sleep(0.5)); save()",
     "atexit": "atexit.register(save); train()",
     "beside training in a thread": "in_thread(train, save_aside)",
     "beside a loop that swallows the exit": "swallowing(save_aside)",
     "beside a feeder": "in_thread(queue.Queue().get); train(save_aside)",
 }
+SAVES["a thread that needs an executor"] = """
+def save_later():
+    time.sleep(1)
+    concurrent.futures.ThreadPoolExecutor(1).submit(save).result()
+train(lambda: in_thread(save_later))
+"""
 if sys.version_info >= (3, 7):  # Before that, Python itself does not wait for such a thread.
     SAVES["a child's thread"] = "multiprocessing.Process(target=train, args=[save_aside]).start()"
 
@@ -192,3 +201,10 @@ def test_a_script_that_swallows_the_first_request_is_asked_again(toy_project):
     source = "try: time.sleep(1000)\nexcept BaseException: pass"
     run = toy_project.script(HEAD + source + HANG, "--timeout=2")
     assert (run.causes, "finally ran\natexit ran\n" in run.output) == (["timeout"], True)
+
+
+@pytest.mark.parametrize("handler", ["", "signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))"])
+def test_the_time_limit_interrupts_no_save(toy_project, handler):
+    source = f"{handler}\nmodel = toy.Model()\nwhile True: model.update(); save(0.6)"
+    run = toy_project.script(HEAD + source, "--timeout=2")
+    assert (run.causes, saved(toy_project)) == (["timeout"], True)

@@ -3,13 +3,14 @@
 import errno
 import os
 import shutil
+import sqlite3
 import textwrap
 from pathlib import Path
 
 import pytest
 from support.project import wait_until
 
-from pytest_gpuenv.trial import originals, seccomp, trial
+from pytest_gpuenv.trial import seccomp, store, trial
 from pytest_gpuenv.trial.originals import Change, Originals
 
 HEAD = """
@@ -45,6 +46,8 @@ CHANGES = {
     "pruning": "os.mkdir('runs/3'); write('runs/3/a.bin'); shutil.rmtree('runs/100')",
     "making the folder anew": "shutil.rmtree('runs'); os.makedirs('runs/100'); write('runs/100/c')",
     "swapping folders": "os.system('mkdir new; mv runs old; mv new runs; rm -r old')",
+    "renaming a new folder": "os.mkdir('n'); write('n/c'); os.system('rm -r runs; mv n runs')",
+    "keeping a backup": "os.replace('model.pt', 'model.pt.bak'); write('model.pt')",
     "moving the link": "os.remove('runs/latest'); os.symlink('elsewhere', 'runs/latest')",
     "adding a shard": "write('runs/100/a.bin'); write('runs/100/c.bin')",
     "a file for a folder": "shutil.rmtree('runs'); write('runs')",
@@ -58,7 +61,7 @@ def contents(folder):
     """Each file's text and time of change, each link's target, and each folder."""
     found = {}
     for parent, folders, files in os.walk(str(folder)):
-        folders[:] = [name for name in folders if name not in (originals.FOLDER, "__pycache__")]
+        folders[:] = [name for name in folders if name not in (store.FOLDER, "__pycache__")]
         for path in (Path(parent, name) for name in folders + files):
             if path.is_symlink():
                 found[path] = os.readlink(str(path))
@@ -101,7 +104,7 @@ def test_the_script_reads_what_it_saved_and_the_summary_says_where_that_went(wor
 def test_a_run_that_is_no_trial_overwrites(worked, options):
     assert worked.script(f"{HEAD}write('model.pt')\ntrain()", *options).status == 0
     assert (worked.folder / "model.pt").read_text() == "trial"
-    assert not (worked.folder / originals.FOLDER).exists()
+    assert not (worked.folder / store.FOLDER).exists()
 
 
 def test_new_files_stay_and_an_untouched_project_gets_no_folder(worked):
@@ -109,8 +112,13 @@ def test_new_files_stay_and_an_untouched_project_gets_no_folder(worked):
         f"{HEAD}write('runs/new'); open('model.pt', 'r+').close()\ntrain()", "--steps=2"
     )
     assert (worked.folder / "runs/new").read_text() == "trial"
-    assert run.report["trial"] == {"put_back": [], "written": None}
-    assert not (worked.folder / originals.FOLDER).exists()
+    assert run.report["trial"] == {
+        "put_back": [],
+        "written": None,
+        "new": [str(worked.folder / "runs/new")],
+    }
+    assert "may find: runs/new\n" in run.output
+    assert not (worked.folder / store.FOLDER).exists()
 
 
 @pytest.mark.parametrize("place", ["beside the project", "another file system"])
@@ -150,7 +158,7 @@ def test_what_a_trial_leaves_running_can_write_and_changes_no_earlier_file(worke
 
 
 def test_a_script_cannot_clear_away_the_originals(worked):
-    source = f"{HEAD}write('model.pt'); os.system('rm -rf {originals.FOLDER}')\ntrain()"
+    source = f"{HEAD}write('model.pt'); os.system('rm -rf {store.FOLDER}')\ntrain()"
     run = worked.script(source, "--steps=2")
     assert (run.status, (worked.folder / "model.pt").read_text()) == (3, "earlier")
 
@@ -174,7 +182,7 @@ def test_a_change_is_refused_if_there_is_no_room_for_the_original(tmp_path, monk
     kept = Originals(tmp_path)
     with pytest.raises(OSError, match="no room"):
         kept.before_change(Change.WRITE, tmp_path / "data")
-    kept.restore(with_new_files=True)
+    kept.restore(with_new_neighbours=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
@@ -193,7 +201,7 @@ def test_without_seccomp_the_files_are_copied_beforehand(worked, tmp_path):
     before = contents(tmp_path)
     guarded = trial.Trial([], ["python", "train.py", f"--out={outside.parent}"])
     guarded.start(lambda: os.system(f"rm -r runs/100; echo trial | tee model.pt {outside}"))
-    guarded.end(undo=True, is_final=True)
+    guarded.end(undo=True, with_new_neighbours=True)
     assert contents(tmp_path) == before
     assert "not here" in guarded.outcome().findings()[-1].evidence[0]
 
@@ -205,3 +213,81 @@ def test_without_seccomp_a_trial_with_too_much_to_copy_is_not_started(worked):
     guarded = trial.Trial([], ["python"])
     assert guarded.start(lambda: "started") is None
     assert guarded.outcome().findings()[0].inconclusive
+
+
+def test_writing_through_a_new_hard_link(worked):
+    run = worked.script(f"{HEAD}os.link('model.pt', 'copy'); write('copy')\ntrain()", "--steps=2")
+    texts = [(worked.folder / name).read_text() for name in ("model.pt", "copy")]
+    assert (run.status, texts) == (0, ["earlier", "trial"])
+
+
+def test_a_file_on_another_file_system_is_not_restored_through_a_new_link(
+    worked, tmp_path, request
+):
+    folder = Path("/dev/shm", f"{tmp_path.name}-{os.getpid()}")
+    request.addfinalizer(lambda: shutil.rmtree(str(folder)))
+    for name in "best", "last":
+        worked.write(name, str(folder / name))
+    before = contents(folder)
+    source = f"{HEAD}os.chdir({str(folder)!r}); os.remove('best'); os.link('last', 'best')\ntrain()"
+    assert (worked.script(source, "--steps=2").status, contents(folder)) == (0, before)
+
+
+def test_a_pruned_folder_gets_its_mode_and_time_back(worked):
+    folder = worked.folder / "runs/100"
+    folder.chmod(0o2750)
+    before = folder.stat()
+    worked.script(f"{HEAD}os.rename('runs', 'old'); shutil.rmtree('old')\ntrain()", "--steps=2")
+    assert (folder.stat().st_mode, folder.stat().st_mtime_ns) == (
+        before.st_mode,
+        before.st_mtime_ns,
+    )
+
+
+def test_temporary_and_sparse_files_and_databases_work_as_usual(worked):
+    with (worked.folder / "data.mdb").open("wb") as file:
+        file.write(b"earlier")
+        file.truncate(2**40)
+    sqlite3.connect(str(worked.folder / "runs.db")).execute("create table runs(name)")
+    source = """
+        import tempfile
+        tempfile.TemporaryFile(dir=".")
+        open("data.mdb", "r+b").write(b"trial")
+        with sqlite3.connect("runs.db") as db: db.execute("insert into runs values ('trial')")
+        train()
+    """
+    run = worked.script(HEAD + textwrap.dedent(source), "--steps=2")
+    assert (run.status, run.report["trial"]["put_back"]) == (0, [str(worked.folder / "data.mdb")])
+    with (worked.folder / "data.mdb").open("rb") as file:
+        assert (file.read(7), file.seek(0, os.SEEK_END)) == (b"earlier", 2**40)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_two_trials_at_once(worked, order):
+    trials = Originals(worked.folder), Originals(worked.folder)
+    for each in trials:
+        each.before_change(Change.TRUNCATE, worked.folder / "model.pt")
+        worked.write("trial", "model.pt")
+    for each in trials[::order]:
+        each.restore(with_new_neighbours=True)
+    assert (worked.folder / "model.pt").read_text() == "earlier"
+
+
+def test_one_file_that_cannot_be_put_back_holds_up_no_other(worked):
+    kept = Originals(worked.folder)
+    for name in "model.pt", "runs/100/a.bin":
+        kept.before_change(Change.TRUNCATE, worked.folder / name)
+        worked.write("trial", name)
+    (kept.store.folder / store.EARLIER / "model.pt").unlink()
+    kept.restore(with_new_neighbours=True)
+    assert ((worked.folder / "runs/100/a.bin").read_text(), len(kept.failures)) == ("a", 1)
+
+
+def test_a_later_runs_checkpoint_stays_when_a_trials_helper_ends(worked):
+    helper = "exec >&- 2>&-; while [ ! -e go ]; do sleep 0.1; done"
+    source = f"{HEAD}subprocess.Popen({helper!r}, shell=True); write('runs/done'); write('runs/1')"
+    worked.script(f"{source}\ntrain()", "--steps=2")
+    worked.write("real", "runs/1")
+    worked.write("", "go")
+    wait_until(lambda: not worked.leftovers())
+    assert (worked.folder / "runs/1").read_text() == "real"

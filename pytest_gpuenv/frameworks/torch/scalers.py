@@ -2,12 +2,11 @@
 
 import collections
 import weakref
-from typing import Any, Callable, Deque, Optional, Set, Tuple
+from typing import Any, Callable, Deque, Optional, Tuple
 
 import torch
 
 from ...watch.recorder import Recorder
-from ...watch.recording import TRAINING
 from . import private
 
 _LOSSES_REMEMBERED = 8
@@ -19,12 +18,13 @@ class ScalerWatcher:
         self.stepped = False
         self._recorder = recorder
         self._scaled: Deque[Tuple[Any, Any]] = collections.deque(maxlen=_LOSSES_REMEMBERED)
-        self._watched: Set[type] = set()
         self._in_step = False
 
     def attach(self) -> None:
-        base = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-        self._recorder.wrap(base, "__init__", self._init)
+        base: Any = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+        # A subclass, such as FSDP's, may be defined later and scale by itself.
+        base.__init_subclass__ = classmethod(lambda kind, **_: self._watch(kind))
+        self._recorder.on_close(lambda: delattr(base, "__init_subclass__"))
         self._watch_family(base)
 
     def watch_keras(self, optimizers: Any) -> None:
@@ -37,24 +37,15 @@ class ScalerWatcher:
         """None unless a scaler made this tensor."""
         return next((loss for scaled, loss in self._scaled if scaled() is tensor), None)
 
-    def _init(self, original: Callable[..., None], scaler: Any, *args: Any, **kwargs: Any) -> None:
-        """A subclass, such as FSDP's, may be defined late and scale by itself."""
-        with self._recorder.guard(TRAINING):
-            for kind in type(scaler).__mro__[:-1]:
-                self._watch(kind)
-        original(scaler, *args, **kwargs)
-
     def _watch_family(self, kind: Any) -> None:
         self._watch(kind)
         for subclass in kind.__subclasses__():
             self._watch_family(subclass)
 
     def _watch(self, kind: type) -> None:
-        if kind not in self._watched:
-            self._watched.add(kind)
-            for name, wrapper in ("scale", private.uncompiled(self._scale)), ("step", self._step):
-                if name in vars(kind):
-                    self._recorder.wrap(kind, name, wrapper)
+        for name, wrapper in ("scale", private.uncompiled(self._scale)), ("step", self._step):
+            if name in vars(kind):
+                self._recorder.wrap(kind, name, wrapper)
 
     def _scale(self, original: Callable[..., Any], scaler: Any, *args: Any, **kwargs: Any) -> Any:
         scaled = original(scaler, *args, **kwargs)

@@ -11,8 +11,8 @@ from torch.optim.optimizer import (
 
 from ...watch.left_out import Reader
 from ...watch.recorder import Recorder
-from ...watch.recording import FROZEN, NO_GRADIENTS, NO_RATE, TRAINING
-from ...watch.weights import Weight
+from ...watch.recording import FROZEN, NO_GRADIENTS, NO_RATE, TRAINING, WARMING_UP
+from ...watch.weights import OptimizerRecord, Weight
 from . import private
 from .scalers import ScalerWatcher
 from .tensors import as_weight, fingerprint, is_all_zero, name_in_its_module
@@ -22,6 +22,7 @@ class TrainingWatcher:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._scalers = ScalerWatcher(recorder)
+        self._backward_passes = 0  # since the last step began
 
     def attach(self) -> None:
         recorder = self._recorder
@@ -74,7 +75,7 @@ class TrainingWatcher:
         return result
 
     def _before_step(self, optimizer: Any, *_: Any) -> None:
-        self._scalers.stepped = False
+        self._scalers.stepped, self._backward_passes = False, 0
         recorder = self._recorder
         with recorder.guard(TRAINING):
             _refuse_graph_capture()
@@ -93,10 +94,14 @@ class TrainingWatcher:
             # With a closure, the gradients are computed within the step.
             recorder.gradients_of(optimizer, _gradients(optimizer), is_all_zero)
             if recorder.recording:
-                record = recorder.recording.weights.record_of(optimizer)
-                record.why_idle = None if record.changed else _why_idle(optimizer)
-                if record.changed and not record.had_gradient and not _decays(optimizer):
-                    record.had_gradient = True  # L-BFGS ends a step where its gradient is zero.
+                self._explain(recorder.recording.weights.record_of(optimizer), optimizer)
+
+    def _explain(self, record: OptimizerRecord, optimizer: Any) -> None:
+        if record.changed and self._backward_passes > 1:
+            record.had_gradient = True  # L-BFGS ends a step where its gradient is zero.
+        # PyTorch's own optimizers move nothing without a gradient, so other code did.
+        is_moved_by_others = record.had_gradient is None and _is_built_in(optimizer)
+        record.why_idle = _why_idle(optimizer) if is_moved_by_others or not record.changed else None
 
     def _weights(self, optimizer: Any) -> Iterator[Weight]:
         parameters = _parameters(optimizer)
@@ -109,6 +114,7 @@ class TrainingWatcher:
     def _note_backward(self, tensors: Any, grad_tensors: Any = None, *_: Any, **__: Any) -> None:
         recorder = self._recorder
         recorder.gradients()
+        self._backward_passes += 1
         with recorder.guard(TRAINING):
             if grad_tensors is None and torch.is_tensor(tensors) and tensors.numel() == 1:
                 true_loss = self._scalers.true_loss(tensors)
@@ -143,8 +149,8 @@ def _gradients(optimizer: Any) -> Iterable[Any]:
     return (parameter.grad for group in optimizer.param_groups for parameter in group["params"])
 
 
-def _decays(optimizer: Any) -> bool:
-    return any(group.get("weight_decay") for group in optimizer.param_groups)
+def _is_built_in(optimizer: Any) -> bool:
+    return type(optimizer).__module__.startswith("torch.optim.")
 
 
 def _why_idle(optimizer: Any) -> Optional[str]:
@@ -154,7 +160,11 @@ def _why_idle(optimizer: Any) -> Optional[str]:
         )
     # A rate that is a tensor could make the GPU wait.
     rates = [group.get("lr") for group in optimizer.param_groups]
-    return NO_RATE if all(isinstance(rate, (int, float)) and not rate for rate in rates) else None
+    if not all(isinstance(rate, (int, float)) and not rate for rate in rates):
+        return None
+    return (
+        WARMING_UP if any(group.get("initial_lr") for group in optimizer.param_groups) else NO_RATE
+    )
 
 
 def _parameters_behind(loss: Any) -> Iterator[Any]:

@@ -61,7 +61,7 @@ def test_a_loss_scaler_is_seen_through_and_may_skip_a_step(project, backend):
 def test_weights_that_only_decay(project, backend):
     project.env["KERAS_BACKEND"] = backend
     run = project.script(VARIANT.format(policy="float32", last="lambda x: 0 * x", overflow=[]))
-    assert (run.causes, "Only weight decay" in run.output) == (["weights-unchanged"], True)
+    assert (run.causes, "No gradient moved" in run.output) == (["weights-unchanged"], True)
 
 
 def test_inferring_shapes_on_the_meta_device_is_no_fallback(project):

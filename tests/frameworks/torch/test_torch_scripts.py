@@ -138,3 +138,16 @@ def test_xgboost_on_a_models_features_is_inconclusive(project):
     """
     run = project.script(source)
     assert (run.status, "what xgboost computes" in run.report["not_checked"]) == (3, True)
+
+
+@pytest.mark.parametrize(("rate", "status"), [(0.1, 3), (0.0, 1)])
+def test_steps_that_end_within_a_warm_up_convict_nothing(project, rate, status):
+    source = f"""
+        import torch
+        weight = torch.ones(2, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr={rate})
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: float(step > 9))
+        while True:
+            weight.sum().backward(); optimizer.step(); schedule.step()
+    """
+    assert project.script(source, "--steps=5").status == status

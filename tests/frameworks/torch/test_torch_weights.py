@@ -72,7 +72,19 @@ def test_weights_that_only_decay(watching_torch, kind):
     optimizer = kind(model.parameters(), lr=0.1, weight_decay=0.1)
     (finding,) = findings_of(watching_torch, fit, lambda: model(INPUTS).sign().sum(), optimizer)
     assert (finding.cause, finding.severity) == ("weights-unchanged", "error")
-    assert finding.message == "Only weight decay moved the weights in 6 optimizer steps."
+    assert finding.message.startswith("No gradient moved the weights in 6 optimizer steps")
+
+
+@pytest.mark.parametrize("between", [torch.round, torch.Tensor.detach])
+def test_clipping_the_weights_is_no_training(watching_torch, between):
+    model = nn.Linear(4, 1)
+
+    def loss_of():
+        model.weight.data.mul_(0.9)
+        return between(model(INPUTS)).sum() * torch.ones(1, requires_grad=True)
+
+    work = fit, loss_of, torch.optim.RMSprop(model.parameters())
+    assert verdicts_of(watching_torch, *work) == [("weights-unchanged", "error")]
 
 
 def test_one_late_gradient_is_enough(watching_torch):

@@ -1,0 +1,136 @@
+"""The folder that holds earlier files during a trial, and the trial's own versions after it."""
+
+import contextlib
+import errno
+import os
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Iterator, Optional
+
+FOLDER = ".gpuenv-trials"  # hidden, so that a script's search for checkpoints passes it by
+EARLIER, WRITTEN = "earlier", "written"
+_BLOCK = 1024**2
+
+
+class Store:
+    def __init__(self, working_folder: Path) -> None:
+        #: It is made when it is first needed.
+        self.folder: Optional[Path] = None
+        self._working_folder = working_folder
+        self._lock: Optional[int] = None
+
+    def place_for(self, part: str, path: Path) -> Path:
+        """A free one. A process that went on after the trial may have written a second version."""
+        place = self._made() / part / self._name_of(path)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        while os.path.lexists(str(place)):
+            place = place.with_name(f"{place.name}~")
+        return place
+
+    def held_by_another_trial(self, path: Path) -> Optional[Path]:
+        """The original of this file, if a trial that is still running has set it aside."""
+        for store in (self._working_folder / FOLDER).glob("*"):
+            original = store / EARLIER / self._name_of(path)
+            if store != self.folder and os.path.lexists(str(original)) and _is_locked(store):
+                return original
+        return None
+
+    def is_endangered_by(self, path: Path) -> bool:
+        folder = self.folder or self._working_folder / FOLDER
+        return path in (folder, *folder.parents) or folder in path.parents
+
+    def drop_originals(self) -> None:
+        if self.folder is None:
+            return
+        for part in EARLIER, "twins":
+            shutil.rmtree(str(self.folder / part), ignore_errors=True)
+        with contextlib.suppress(OSError):  # It holds what the trial wrote.
+            folder = self.folder
+            folder.rmdir()
+            self.folder = None
+            if os.listdir(str(folder.parent)) == [".gitignore"]:
+                (folder.parent / ".gitignore").unlink()
+                folder.parent.rmdir()
+
+    def _name_of(self, path: Path) -> Path:
+        if self._working_folder in path.parents:
+            return path.relative_to(self._working_folder)
+        return Path("ROOT", *path.parts[1:])
+
+    def _made(self) -> Path:
+        if self.folder is None:
+            parent = Path(tempfile.gettempdir())
+            if os.access(str(self._working_folder), os.W_OK):
+                parent = self._working_folder / FOLDER
+                parent.mkdir(exist_ok=True)
+                (parent / ".gitignore").write_text("*\n", "ascii")
+            self.folder = Path(tempfile.mkdtemp("", time.strftime("%Y%m%d-%H%M%S-"), str(parent)))
+            self._lock = _lock(self.folder, wait=True)
+        return self.folder
+
+
+def copy(path: Path, place: Path) -> None:
+    """With its times and mode, where we may set those. A file's holes stay holes."""
+    status = path.lstat()
+    used = min(status.st_size, 512 * getattr(status, "st_blocks", status.st_size))
+    if used > shutil.disk_usage(str(place.parent)).free:
+        raise OSError(errno.ENOSPC, f"{place.parent} has no room for a copy")
+    if used < status.st_size // 2 and not path.is_symlink():
+        _copy_sparse(path, place, status.st_size)
+    else:
+        shutil.copyfile(str(path), str(place), follow_symlinks=False)
+    with contextlib.suppress(OSError):
+        os.chown(str(place), status.st_uid, status.st_gid, follow_symlinks=False)
+    with contextlib.suppress(OSError):
+        shutil.copystat(str(path), str(place), follow_symlinks=False)
+
+
+def _copy_sparse(path: Path, place: Path, size: int) -> None:
+    """LMDB's file, for one, may call itself a terabyte long."""
+    with path.open("rb", buffering=0) as source, place.open("wb") as target:
+        for start in _blocks_with_data(source.fileno()):
+            target.seek(start)
+            target.write(os.pread(source.fileno(), _BLOCK, start))
+        target.truncate(size)
+
+
+def _blocks_with_data(descriptor: int) -> Iterator[int]:
+    start = -_BLOCK
+    while True:
+        try:
+            start = os.lseek(descriptor, start + _BLOCK, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno == errno.ENXIO:  # There is no more.
+                return
+            raise
+        yield start
+
+
+def _lock(folder: Path, wait: bool) -> Optional[int]:
+    """A descriptor that holds the folder's lock while it is open, or None where none can be had."""
+    if sys.platform == "win32":
+        return None
+    import fcntl
+
+    descriptor = os.open(str(folder), os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except OSError as error:
+        os.close(descriptor)
+        if isinstance(error, BlockingIOError):
+            raise
+        return None
+    return descriptor
+
+
+def _is_locked(folder: Path) -> bool:
+    try:
+        descriptor = _lock(folder, wait=False)
+    except BlockingIOError:
+        return True
+    if descriptor is not None:
+        os.close(descriptor)
+    return False
