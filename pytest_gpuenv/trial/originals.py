@@ -43,6 +43,7 @@ class Originals:
         self._shared_folders = {working_folder, Path.home(), Path(tempfile.gettempdir()).resolve()}
         self._files: Dict[Path, _Original] = {}
         self._folders: Dict[Path, os.stat_result] = {}  # that were removed or renamed as a whole
+        self._emptied: Dict[Path, os.stat_result] = {}  # as they were before a file left them
         self._linked: Set[Inode] = set()  # Nothing may write to these, under any name.
         self._new: Set[Path] = set()
 
@@ -100,13 +101,14 @@ class Originals:
     def _set_tree_aside(self, path: Path) -> None:
         status = path.lstat()
         if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+            self._emptied.setdefault(path.parent, path.parent.stat())
             self.set_aside(path, may_link=True)
         elif self.store.is_endangered_by(path):
             raise OSError(errno.EPERM, "the earlier files are kept there")
         elif stat.S_ISDIR(status.st_mode) and not self._is_known(path):
             for entry in path.iterdir():
                 self._set_tree_aside(entry)
-            self._folders[path] = status
+            self._folders[path] = self._emptied.get(path, status)
 
     # After it
 

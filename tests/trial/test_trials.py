@@ -237,7 +237,7 @@ def test_a_pruned_folder_gets_its_mode_and_time_back(worked):
     folder = worked.folder / "runs/100"
     folder.chmod(0o2750)
     before = folder.stat()
-    worked.script(f"{HEAD}os.rename('runs', 'old'); shutil.rmtree('old')\ntrain()", "--steps=2")
+    worked.script(f"{HEAD}shutil.rmtree('runs')\ntrain()", "--steps=2")
     assert (folder.stat().st_mode, folder.stat().st_mtime_ns) == (
         before.st_mode,
         before.st_mtime_ns,
