@@ -248,6 +248,9 @@ def answer(log):
         ("slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 2024 DUE TO TIME LIMIT ***", "timeout"),
         ("=>> PBS: job killed: walltime 3630 exceeded limit 3600", "timeout"),
         ("slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 2024 DUE TO PREEMPTION ***", "unknown"),
+        ("srun: error: n1: task 3: Killed\nsrun: Force Terminated", "out-of-memory"),
+        ("trainer exited with code 137", "out-of-memory"),
+        ("trainer exited with code 1370", "unknown"),
         ("Terminated", "unknown"),
         ("Hangup", "unknown"),
         ("Process finished with exit code 2", "unknown"),
@@ -272,6 +275,18 @@ def test_a_death_is_never_no_fault(before, death, cause):
         f"Epoch 2/2\n{BAR.format(49)}",
         f"Epoch 1/2\n{BAR.format(50)}\nSaved model to last.h5",
         "step 700 loss 0.31",
+        "step 700 loss 0.31\ndone",
+        "Epoch 1/1\nstep 700 loss 0.31",
+        f"Epoch 1/1\n{DEVICE}",
+        f"Epoch 1/2\n{BAR.format(50)}\nEpoch 2/2",
+        f"INFO:root:Starting epoch 3/100\n{BAR.format(50)}",
+        "Epoch 3/100, dice 0.3\n100%|####| 10/10 [00:01<00:00, 9.0it/s]",
+        f"Downloading mnist.npz\n11490434/11490434 [======] - 0s 0us/step\n{DEVICE}",
+        f"Epoch 1/10\n{BAR.format(50)}\ndone",
+        f"Epoch 1/10\n{BAR.format(50)}\nTraining finished",
+        "Done.",
+        "Model saved to a.h5",
+        "I tensorflow/core/bfc_allocator.cc:1097] Sum Total of in-use chunks: 9.5GiB",
         f"ERROR could not write the checkpoint\n{FINISHED}\nDone",
         f"rank 1 exited with code 3\n{FINISHED}",
         "the node went away\n" + f"{DEVICE}\n" * 2000,
@@ -297,6 +312,18 @@ def test_a_log_that_does_not_show_a_good_end_cannot_tell(end):
 def test_which_logs_show_no_fault(end, form):
     data = FORMS[form](f"{AVX}\n{end}")
     assert explain(io.BytesIO(data if isinstance(data, bytes) else data.encode())).findings == []
+
+
+@pytest.mark.parametrize("message", [AVX, DEVICE, AT_EXIT, "Delay kernel timed out"])
+@pytest.mark.parametrize("death", ["Terminated", "^C", " Hangup", " The kernel has died."])
+def test_a_death_on_the_line_of_a_harmless_message(message, death):
+    for log in f"{AVX}\n{message}", f"{AVX}\n{FINISHED}\n{message}":
+        assert answer(log) == []
+        assert answer(f"{log}{death}") == answer(f"{log}{death} {DEVICE}") == ["unknown"]
+
+
+def test_a_task_that_kills_is_not_killed():
+    assert causes_in(f"{AVX}\ntask 3: killed 0 enemies\n{FINISHED}") == []
 
 
 def test_a_missing_file(project):
