@@ -13,12 +13,30 @@ from .results import Result, is_built_in
 
 Json = dict[str, Any]
 _NEEDS_A_GPU = ("device-unavailable", "checkpoint-device", "cpu-only-build", "no-gpu-kernel")
-_GPU = r"(?<![a-z])(gpus?|cuda|cudnn|nccl|nvidia)(?![a-z])"
+_GPU = r"(?<![\w'])(/?device:)?(gpus?|cuda|cudnn|nccl|nvidia)(?![a-z_=])"
+_SOME = (
+    r"( (an?|any|the|at least|one|two|\d+|multiple|available|visible|usable|compatible|supported"
+    r"|suitable|working|valid|physical|real|local|modern|access to|machine with|system with))*"
+)
 # To mention a GPU is not enough, for a test's name or a printed environment may do so too.
 _LACKS_A_GPU = re.compile(
-    rf"\b(no|needs?|requires?|without|find|only)( [\w/:-]+){{0,3}}[ /:]+{_GPU}(?![_=])"
-    rf"|{_GPU}( \w+){{0,3}} (not (found|available|detected|enabled)|unavailable|required|needed)",
+    rf"\b(no|needs?|requires?|without|find|detect|only supports?|must (be|have|use)){_SOME} {_GPU}"
+    rf"|\b(must|only|should|please|has to|needs to|requires?)( \w+){{0,4}} (on|with){_SOME} {_GPU}"
+    rf"|(?<!key ){_GPU}( \w+){{0,3}} "
+    r"(not (found|available|detected|enabled)|unavailable|required|needed|only supported)"
+    rf"|{_GPU}[ -]only\b|\bnvidia-smi\b",
     re.IGNORECASE,
+)
+# An assertion's values, an environment or any other mapping may follow in a message.
+_QUOTED_VALUES = re.compile(r": assert |environ\(|\{")
+# A condition that starts by comparing a device with a GPU, or with a flag that says there is one.
+_CONDITION_ON_A_GPU = re.compile(
+    r"^\s*(assert|if) (not )?("
+    r"[\w.()\[\]]+( [=!]= |\.startswith\()[\"'](cuda|gpu)(:\d+)?[\"']"
+    r"|[\"'](cuda|gpu)[\"'] (not )?in [\w.(]*device"
+    r"|([\w.()\[\]]+\.)?((use|has|have|is|on|with|n|num)_)?(cuda|gpus?)(_available|_count)?"
+    r"( ?[>=<]=? ?[012])?\s*([,:#]|$))",
+    re.IGNORECASE | re.MULTILINE,
 )
 _ASKS_FOR_A_GPU = re.compile(
     r"cuda\.(is_available|device_count)|is_gpu_available|gpu_device_name|(require|prefer)_gpu"
@@ -26,6 +44,7 @@ _ASKS_FOR_A_GPU = re.compile(
     re.IGNORECASE,
 )
 _CHECKS_OR_INDEXES = re.compile(r"\b(assert|raise|exit|fail|require_gpu)\b|\[0\]")
+_GIVES_UP = re.compile(r"\b(raise|exit|fail|assert False)\b")
 # Our own names and folders, which say nothing of what the code needs.
 _OURS = re.compile(r"(<cache>|<cell>|/gpuenv/)\S*|gpuenv|gpu_device|gpu_smoke")
 _NO_PACKAGE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
@@ -96,9 +115,16 @@ def _needs_a_gpu(finding: Json, project: Path) -> bool:
     if finding["cause"] in ("exception", "crashed"):
         source = _source_near(finding, project)
         asks = _ASKS_FOR_A_GPU.search(source) and _CHECKS_OR_INDEXES.search(source)
-        said = finding["message"].partition(": assert ")[0]  # What follows quotes any values.
-        return bool(asks or _LACKS_A_GPU.search(_OURS.sub("", said)))
+        said = _OURS.sub("", _QUOTED_VALUES.split(finding["message"])[0])
+        return bool(asks or _fails_a_condition_on_a_gpu(source) or _LACKS_A_GPU.search(said))
     return finding["cause"] in ("no-gpu", "no-driver", "gpu-hidden", *_NEEDS_A_GPU)
+
+
+def _fails_a_condition_on_a_gpu(source: str) -> bool:
+    """An `if` counts only where its body gives up. An `assert` has a condition of its own."""
+    raised_at = source.rpartition("\n")[2]
+    condition = source if _GIVES_UP.search(raised_at) else raised_at
+    return bool(_CHECKS_OR_INDEXES.search(raised_at) and _CONDITION_ON_A_GPU.search(condition))
 
 
 def _source_near(finding: Json, project: Path) -> str:
@@ -107,7 +133,7 @@ def _source_near(finding: Json, project: Path) -> str:
         path, line = project / finding["location"]["file"], finding["location"]["line"]
         lines = path.read_text("utf-8", "replace").splitlines()[max(0, line - 2) : line]
         guards = [text for text in lines[:-1] if text.lstrip().startswith("if ")]
-        return " ".join(guards + lines[-1:])
+        return "\n".join(guards + lines[-1:])
     return ""
 
 

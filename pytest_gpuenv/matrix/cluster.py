@@ -68,7 +68,8 @@ def _result_of(future: distributed.Future, job: Job) -> Result:
 
 def _on_worker(job: Job, digest: str) -> Result:
     if digest != code_digest():
-        raise CellError("the worker has another pytest-gpuenv; install the same on every host.")
+        reason = "the worker has another pytest-gpuenv; install the same on every host."
+        raise CellError.because(reason)
 
     def progress(text: str) -> None:
         print(f"{job.cell.id}: {text}", flush=True)

@@ -22,7 +22,7 @@ from .locks import write_lock
 from .pins import loads_only_with_a_driver, split_pin
 from .plan import Plan, make_plan
 from .publishing import lock_digests, publish
-from .redaction import fit_to_publish, may_hold_secrets
+from .redaction import fit_to_publish
 from .results import Result, read_results, save_result
 from .runner import Executor, Journal, run_here, run_jobs
 
@@ -96,7 +96,7 @@ def _warn_of_earlier_results(plan: Plan, project: str | None) -> None:
 
 def _warn_of_unredacted_results(plan: Plan) -> None:
     for path, result in read_results(plan.results).items():
-        if may_hold_secrets(result):
+        if not result.redacted:
             _say(f"{path} has its run's own text, which may hold secrets. Rerun it, or delete it.")
 
 

@@ -20,30 +20,39 @@ _HOST_OR_USER = re.compile(r"(\bfor host: |\] hostname: |this host \(|pytest-of-
 
 
 class Hider:
-    """`public` is text that a result states anyway. A value such as "jax" in it is no secret."""
+    """`public` is text that a result states anyway. A value such as "jax" in it is no secret.
+
+    Case does not count, since a program may change it before it quotes a value.
+    """
 
     def __init__(self, variables: Iterable[tuple[str, str]] = (), public: str = "") -> None:
         self._variables = [(name, value) for name, value in variables if value]
-        self._public = f"{public} {HIDDEN} <cell> <cache>"
-        self._values = "\n".join(value for _, value in self._variables)
+        self._public = f"{public} {HIDDEN} <cell> <cache>".casefold()
+        self._values = "\n".join(value for _, value in self._variables).casefold()
         parts = {part for _, value in self._variables for part in _parts(value)}
-        secret = (p for p in parts if len(p) >= _SHORTEST_VALUE and p not in self._public)
+        parts |= {part.upper() for part in parts}  # A letter may become two in upper case.
+        secret = (p for p in parts if len(p) >= _SHORTEST_VALUE and not self._is_public(p))
         self._parts = sorted(secret, key=len, reverse=True)
 
     def hide(self, text: str) -> str:
         return self.hide_values(without_addresses(text))
 
     def hide_values(self, text: str) -> str:
-        for part in (part for part in self._parts if part in text):
-            is_long = len(part) >= _SHORTEST_PART
-            text = re.sub(re.escape(part) if is_long else _as_word(part), HIDDEN, text)
+        folded = text.casefold()
+        for part in (part for part in self._parts if part.casefold() in folded):
+            pattern = re.escape(part) if len(part) >= _SHORTEST_PART else _as_word(part)
+            text = re.sub(pattern, HIDDEN, text, flags=re.IGNORECASE)
         for name, value in (pair for pair in self._variables if pair[0] in text):
-            after_name = rf"(\b{re.escape(name)}\b.{{1,12}}?){_as_word(value)}"
+            after_name = rf"(\b{re.escape(name)}\b.{{1,12}}?)(?i:{_as_word(value)})"
             text = re.sub(after_name, rf"\1{HIDDEN}", text)
         return _LONG_WORD.sub(self._unless_cut_from_a_value, text)
 
     def _unless_cut_from_a_value(self, word: re.Match[str]) -> str:
-        return HIDDEN if word[0] in self._values and word[0] not in self._public else word[0]
+        is_secret = word[0].casefold() in self._values and not self._is_public(word[0])
+        return HIDDEN if is_secret else word[0]
+
+    def _is_public(self, text: str) -> bool:
+        return text.casefold() in self._public
 
 
 def without_addresses(text: str) -> str:

@@ -19,9 +19,16 @@ Progress = Callable[[str], None]
 class CellError(Exception):
     """The cell could not be built or started, which is no verdict on it."""
 
-    def __init__(self, message: str, cause: str | None = None) -> None:
+    def __init__(self, message: str, cause: str | None = None, reason: str | None = None) -> None:
         super().__init__(message)
         self.cause = cause
+        #: What a result may store of it. The message may quote a program, or name a folder.
+        self.reason = reason
+
+    @classmethod
+    def because(cls, reason: str, details: str = "", cause: str | None = None) -> "CellError":
+        """With a `reason` in our own words. The `details` are only for the terminal."""
+        return cls(f"{reason} {details}".strip(), cause, reason)
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,8 @@ class Options:
         return Path(self.cache or usual).absolute()
 
     def timed_out(self) -> CellError:
-        return CellError(f"it was still running after {self.timeout:g} s (--timeout).", "timeout")
+        reason = f"the tests were still running after {self.timeout:g} s (--timeout)."
+        return CellError.because(reason, cause="timeout")
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,8 @@ class Job:
     lock: Lock
     options: Options = Options()
     project: Project | None = None
+    #: The targets of the mounts in which pytest is not to look for tests.
+    ignored: tuple[str, ...] = ()
 
     @property
     def project_digest(self) -> str | None:

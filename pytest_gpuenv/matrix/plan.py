@@ -15,7 +15,7 @@ from .files import MatrixError
 from .job import Job
 from .locks import read_lock
 from .pins import split_pin
-from .project import Project, read_project
+from .project import Mount, Project, read_project
 
 _ELSEWHERE = "gpuenv-results"
 _MARKED = re.compile(rb"mark\.(smoke_train|gpu_placement)")
@@ -32,13 +32,16 @@ class Plan:
     def jobs(self) -> list[Job]:
         """Every lock is read here, so that a bad one stops the run before anything is built."""
         options, project = options_of(self.given, self.project), None
+        ignored: tuple[str, ...] = ()
         if self.project:
             ours = [self.results / name for name in ("results", "table.md", "table.json")]
             mounted = [path for m in options.mounts for path in (m.source, self.project / m.target)]
             without = [*ours, options.cache_here, *mounted]
             project = read_project(self.project, self.given.requirement, without)
+            ignored = _mounts_of_data(options.mounts, project, self.project)
         cells = self._cells(project)[self.given.shard or slice(None)]
-        return [Job(cell, read_lock(self.matrix.folder, cell), options, project) for cell in cells]
+        locks = {cell.id: read_lock(self.matrix.folder, cell) for cell in cells}
+        return [Job(cell, locks[cell.id], options, project, ignored) for cell in cells]
 
     def _cells(self, project: Project | None) -> list[Cell]:
         chosen = self.matrix.select(self.given.cells)
@@ -74,6 +77,19 @@ def _has_marked_tests(folder: Path) -> bool:
     sources = itertools.islice(sources_in(folder), _MOST_FILES_SEARCHED)
     tests = (path for path in sources if "test" in path.name and path.is_file())
     return any(_MARKED.search(path.read_bytes()) for path in tests)
+
+
+def _mounts_of_data(mounts: list[Mount], project: Project, folder: Path) -> tuple[str, ...]:
+    """The targets of all mounts but those that hold the project's own tests."""
+    if not (project.spells("smoke_train") or project.spells("gpu_placement")):
+        return ()  # Its tests can only be in a mount.
+
+    def holds_its_tests(source: Path) -> bool:
+        if not source.resolve().is_relative_to(folder.resolve()):
+            return False
+        return _has_marked_tests(source) if source.is_dir() else source.suffix == ".py"
+
+    return tuple(mount.target for mount in mounts if not holds_its_tests(mount.source))
 
 
 def _suiting(project: Project, cells: list[Cell]) -> list[Cell]:

@@ -8,28 +8,35 @@ import collections
 import os
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..findings.causes import catalogue
 from ..findings.finding import NOT_OBSERVED
 from .blame import Json, is_of_stack
-from .hiding import HIDDEN, Hider, without_addresses
+from .hiding import HIDDEN, Hider
 from .results import Result, is_built_in
 
 _TYPE = re.compile(r"(?:E +)?(?:[a-z_]\w*\.)*([A-Z]\w*)(?::|$)")
 _USUAL_TYPE = re.compile(r"[A-Za-z]*(Error|Exception)|Failed")
-_PASSING = re.compile(r"\d+ of \d+ marked tests? passed on (the CPU|a GPU)\.")
+# These two read the summaries that the earlier release stored, which kept a run's own text. They
+# match only what cannot hold a secret: our sentences for a pass, and an exception's place and type.
+_PASSING = re.compile(
+    r"(\d+ of \d+ marked tests? passed|\d+ libraries load, and the smoke suite passes)"
+    r" on (the CPU|a GPU)\."
+    r"|\d+ libraries load\. This build cannot be imported without a driver, "
+    r"so nothing was trained\."
+)
 _TYPE_AT_LINE = re.compile(r"\w[\w./-]*\.py:\d+: [A-Za-z]*(Error|Exception)\b")
 
 
 @dataclass(frozen=True)
 class Redactor:
-    hider: Hider = field(default_factory=Hider)
+    hider: Hider
     #: Nothing ran but the built-in checks, so their text is kept, without values and addresses.
-    only_ours: bool = True
+    only_ours: bool
     #: Whether the project's own files spell this name.
-    is_in_source: Callable[[str], bool] = bool
+    is_in_source: Callable[[str], bool]
 
     def name(self, name: str) -> str:
         return name if self.is_in_source(name) else HIDDEN
@@ -39,8 +46,11 @@ class Redactor:
         stored, seen = {}, collections.Counter[str]()
         for full in ids:
             name = full if is_built_in(full) else self.name(full.partition("[")[0])
-            seen[name] += name != full
-            stored[full] = full if name == full else f"{name}[{seen[name]}]"
+            if name == full:
+                stored[full] = full
+            else:
+                seen[name] += 1
+                stored[full] = f"{name}[{seen[name]}]"
         return stored
 
     def finding(self, finding: Json) -> Json:
@@ -86,24 +96,33 @@ def meaning_of(cause: str) -> str:
 
 
 def fit_to_publish(result: Result) -> Result:
-    """A result that lacks the mark `redacted` may hold all that its run printed."""
+    """A result that lacks the mark `redacted` may hold all that its run printed.
+
+    The variables of that run are not known, so none of its free text is kept.
+    """
     if result.redacted:
         return result
     hider = Hider(os.environ.items(), public_facts(result))
     # Its project is not at hand, so only the names of Python files and their tests are trusted.
-    redactor = Redactor(hider, not may_hold_secrets(result), lambda name: ".py" in name)
-    findings = [f | {"test": None} for f in result.findings if _is_whole(f)]
-    return replace(
-        redactor.result(replace(result, findings=findings)),
-        summary=hider.hide(result.summary) if redactor.only_ours else _safe_summary(result),
-        notes=list(map(without_addresses, result.notes)),
-        redacted=True,
-    )
+    redactor = Redactor(hider, only_ours=False, is_in_source=lambda name: ".py" in name)
+    findings = [_without_message(f) for f in result.findings if _is_whole(f)]
+    libraries = list(map(_without_text, result.libraries))
+    kept = redactor.result(replace(result, findings=findings, libraries=libraries))
+    return replace(kept, summary=_safe_summary(result), notes=[], redacted=True)
 
 
-def may_hold_secrets(result: Result) -> bool:
-    """It may have kept what a project's tests or a failing installer printed."""
-    return not result.redacted and bool(result.project or result.verdict == "unknown")
+def _without_message(finding: Json) -> Json:
+    """An exception's message stays for the redactor, which keeps only its type."""
+    cause = finding["cause"]
+    message = finding["message"] if cause == "exception" else meaning_of(cause)
+    return finding | {"message": message, "test": None}
+
+
+def _without_text(library: Json) -> Json:
+    """A loader's error, and a path outside the cell, may quote a variable."""
+    path, error = library.get("path"), library.get("error")
+    is_in_cell = str(path).startswith("<cell>/")
+    return library | {"path": path if is_in_cell else path and HIDDEN, "error": error and HIDDEN}
 
 
 def public_facts(result: Result) -> str:

@@ -1,6 +1,7 @@
 """The result of one cell on one kind of machine, and the files that keep it."""
 
 import dataclasses
+import itertools
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -54,6 +55,11 @@ class Result:
         theirs = {name: outcome for name, outcome in self.tests.items() if not is_built_in(name)}
         return [name for name, outcome in theirs.items() if outcome in outcomes or not outcomes]
 
+    @property
+    def tested_a_project(self) -> bool:
+        """Whether a project's test ran, or failed to be collected."""
+        return bool(self.project and self.tests_of_project("passed", "failed", "inconclusive"))
+
     def is_as_expected(self, cell: Cell) -> bool:
         """A cell can expect a fault of its own. That excuses no test of a project."""
         has_verdict = self.verdict != "unknown" and self.decided_by != "declaration"
@@ -94,12 +100,13 @@ def save_result(folder: Path, result: Result, current_lock: str | None) -> bool:
         elif (marked := _in_the_light_of(result, other)) != other:
             write_result(path, marked)
     here = {p: other for p, other in of_cell.items() if p.stem.partition("+")[0] == result.place}
-    rivals = {path: other for path, other in here.items() if not _disagree(result, other)}
+    rivals = {path: other for path, other in here.items() if not _are_both_kept(result, other)}
     worth = _worth(result, current_lock)
     if any(other == result or _worth(other, current_lock) > worth for other in rivals.values()):
         return False
-    beside = usual.with_stem(f"{result.place}+{result.cause or result.verdict}")
-    path = beside if usual in here and usual not in rivals else usual
+    beside = f"{result.place}+{result.cause or result.verdict}"
+    stems = itertools.chain([result.place, beside], (f"{beside}+{n}" for n in itertools.count(2)))
+    path = next(path for path in map(usual.with_stem, stems) if path in rivals or path not in here)
     write_result(path, result)
     for replaced in rivals.keys() - {path}:
         replaced.unlink()
@@ -115,14 +122,25 @@ def _in_the_light_of(later: Result, earlier: Result) -> Result:
     return dataclasses.replace(earlier, outdated=None if later.project == earlier.project else mark)
 
 
+def _are_both_kept(one: Result, other: Result) -> bool:
+    if "unknown" in (one.verdict, other.verdict):
+        return False
+    return _disagree(one, other) or _would_erase(one, other) or _would_erase(other, one)
+
+
+def _would_erase(result: Result, other: Result) -> bool:
+    """Whether `result` ran no test of a project, and is no older than `other`, which did."""
+    return other.tested_a_project and not result.tested_a_project and result.date >= other.date
+
+
 def _disagree(one: Result, other: Result) -> bool:
-    """Two answers to one question, which are both kept. Values of --env may have differed."""
+    """Two answers to one question. Values of --env may have differed."""
     same_question = (one.lock, one.project) == (other.lock, other.project) and not one.variables
-    answered = "unknown" not in (one.verdict, other.verdict)
-    return same_question and answered and one.cause != other.cause
+    return same_question and one.cause != other.cause
 
 
-def _worth(result: Result, current_lock: str | None) -> tuple[bool, bool, str, bool]:
-    """A run that could not tell never replaces a verdict, however old that is."""
+def _worth(result: Result, current_lock: str | None) -> tuple[bool, bool, bool, str, bool]:
+    """A run that could not tell, or that tested less, never replaces a verdict, however old."""
     tells = result.verdict != "unknown"
-    return tells, result.lock == current_lock, result.date, bool(result.outdated)
+    tested = tells and result.tested_a_project
+    return tells, tested, result.lock == current_lock, result.date, bool(result.outdated)

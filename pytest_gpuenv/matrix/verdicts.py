@@ -13,13 +13,16 @@ from ..compat.versions import agree, minor
 from ..findings.finding import NOT_OBSERVED, SIMULATOR_LIMIT, UNKNOWN, Finding, counted
 from ..stack.machine import Machine
 from .blame import Json, errors_of, excuse, faults, is_of_project, is_of_stack
+from .hiding import Hider
 from .job import CellError, Job
 from .pins import split_pin
 from .redaction import Redactor, meaning_of
 from .results import Result
 
 _MOST_NAMED = 5
-_KEEPING_ALL = Redactor()
+_GPU_CHECK = "gpuenv::usable_gpu"
+_NO_TEST = "The project has no marked test, or none was selected. `gpuenv init` writes one."
+_KEEPING_LEAST = Redactor(Hider(), only_ours=False, is_in_source=lambda name: False)
 
 
 def blank_result(job: Job, machine: Machine, backend: str) -> Result:
@@ -31,12 +34,31 @@ def blank_result(job: Job, machine: Machine, backend: str) -> Result:
 
 
 def without_verdict(result: Result, stage: str, error: Exception) -> Result:
-    """The error's text is not stored: an installer's may quote an index's address."""
     cause = error.cause if isinstance(error, CellError) else None
-    why = meaning_of(cause) if cause else "the run's output says why."
-    summary, said = f"Could not be {stage}: {why}", str(error) or type(error).__name__
+    summary = f"Could not be {stage}: {_reason(error)}"
     findings = [Finding(cause, summary).to_json()] if cause else []
-    return replace(result, summary=summary, cause=cause, findings=findings, said=[said])
+    return replace(result, summary=summary, cause=cause, findings=findings, said=_more_on(error))
+
+
+def with_trouble(result: Result, error: CellError) -> Result:
+    """For a run that has a failed test to show, and that went wrong in another way too."""
+    notes = [*result.notes, f"The run went wrong: {_reason(error)}"]
+    return replace(result, notes=notes, said=[*result.said, *_more_on(error)])
+
+
+def _reason(error: Exception) -> str:
+    """The error's own text is not stored: an installer's may quote an index's address."""
+    if isinstance(error, CellError) and error.reason:
+        return error.reason
+    if isinstance(error, CellError) and error.cause:
+        return meaning_of(error.cause)
+    return "the error was printed, and is not stored, since it may hold secrets."
+
+
+def _more_on(error: Exception) -> list[str]:
+    """What only the terminal shows of it."""
+    text = (str(error) or type(error).__name__).removeprefix(_reason(error)).strip()
+    return [text] if text else []
 
 
 def observed(blank: Result, report: Json) -> Result:
@@ -57,7 +79,9 @@ def observed(blank: Result, report: Json) -> Result:
     )
 
 
-def judge(blank: Result, report: Json, project: Path, redactor: Redactor = _KEEPING_ALL) -> Result:
+def judge(
+    blank: Result, report: Json, project: Path, redactor: Redactor = _KEEPING_LEAST
+) -> Result:
     """All that the run said decides the verdict. Only what `redactor` keeps is in the result."""
     result = observed(blank, report)
     unlike = _unlike_its_declaration(blank, _versions(result.libraries))
@@ -83,7 +107,7 @@ def _with_verdict(
     doubt = _doubt_of_tests(result, report, project, redactor)
     if doubt:
         return replace(result, summary=doubt)
-    on_gpu = result.device == "real" and "gpuenv::usable_gpu" not in result.tests
+    on_gpu = result.device == "real" and _GPU_CHECK not in result.tests
     named = all(result.machine.values())
     if _stack_was_checked(result, report):
         result = replace(result, evidence=["loaded", "gpu"] if on_gpu and named else ["loaded"])
@@ -128,15 +152,14 @@ def _doubt_of_libraries(result: Result) -> str | None:
 
 
 def _doubt_of_tests(result: Result, report: Json, project: Path, redactor: Redactor) -> str | None:
-    if faults(result, project):
-        return None
+    if found := faults(result, project):
+        return _doubt_of_fault(result, found[0])
     for finding in errors_of(result):
         if reason := excuse(finding, result, project, redactor.name):
             return f"{reason} {_in_words(redactor.finding(finding))}"
     if result.project and not result.tests_of_project("passed"):
         skipped = "Each marked test was skipped or inconclusive."
-        none = "The project has no marked test, or none was selected. `gpuenv init` writes one."
-        return skipped if result.tests_of_project() else none
+        return skipped if result.tests_of_project() else _NO_TEST
     if not _stack_was_checked(result, report):
         return "The built-in check of CUDA's libraries was deselected; see -m and pytest's addopts."
     if result.tests_of_project("inconclusive"):
@@ -147,6 +170,13 @@ def _doubt_of_tests(result: Result, report: Json, project: Path, redactor: Redac
         return "No check ran."
     if result.device == "cpu" and not (result.libraries or result.project):
         return "The wheel names no CUDA library that could be tried."
+    return None
+
+
+def _doubt_of_fault(result: Result, fault: Json) -> str | None:
+    """A run that selected no test is no verdict on a project. An unusable GPU stops any test."""
+    if result.project and not result.tests_of_project() and _GPU_CHECK not in result.tests:
+        return f"{_NO_TEST} The built-in checks found {fault['cause']}."
     return None
 
 

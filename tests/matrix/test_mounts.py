@@ -87,6 +87,7 @@ def test_no_link_is_made_within_another_mount(project, matrix, data):
     project.write(TRAINS)
     run = matrix.run(f"--mount={data}:data", f"--mount={data.parent}/other:data/more")
     assert (run.status, (data / "more").exists()) == (3, False)
+    assert "only --backend docker can put a mount" in matrix.rows[0]["details"]
 
 
 def test_without_namespaces_it_is_copied(project, matrix, data):
@@ -94,6 +95,38 @@ def test_without_namespaces_it_is_copied(project, matrix, data):
     project.write(TRIES)
     run = run_within(WITHOUT_NAMESPACES, project, f"--mount={data}:data", "--env=ROOTS=data")
     assert (run.status, state(data.parent)) == (0, before)
+    assert "the tests got a copy" in run.output
+
+
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [
+        ("open('keep', 'w').write('PRECIOUS'); os.utime('keep', ns=times)", 3),
+        ("os.remove('folder/keep')", 3),
+        ("open('new', 'w'); 1 / 0", 1),
+    ],
+)
+def test_without_namespaces_a_change_of_the_original_is_reported(
+    project, matrix, data, change, status
+):
+    project.write(
+        f"""{TRAINS}
+        import os
+        os.chdir({str(data)!r})
+        times = os.stat("keep").st_atime_ns, os.stat("keep").st_mtime_ns
+        {change}
+        """
+    )
+    run = run_within(WITHOUT_NAMESPACES, project, f"--mount={data}:data")
+    assert (run.status, f"Changed: {data}" in run.output) == (status, True)
+    assert "the original of a read-only mount changed" in matrix.rows[0]["details"]
+    assert str(data) not in matrix.published()
+
+
+def test_without_namespaces_a_writable_mount_within_it_may_change(project, matrix, data):
+    project.write(f"{TRAINS}        open('out/model', 'w').close()")
+    mounts = f"--mount={data}:data", f"--mount={data}/sub:out:rw"
+    assert run_within(WITHOUT_NAMESPACES, project, *mounts).status == 0
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A user's own tests and requirements in a cell."""
 
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -100,7 +101,36 @@ def test_a_test_that_failed_before_the_time_limit_fails_the_matrix(project, matr
     hangs = TRAINS.replace("test_it", "test_slow") + "        import time; time.sleep(1000)"
     project.write(f"{TRAINS}        1 / 0{hangs}")
     assert matrix.run("--timeout=8").status == 1
-    assert "Failed: test_it.py::test_it." in matrix.rows[0]["details"]
+    details = matrix.rows[0]["details"]
+    assert "Failed: test_it.py::test_it." in details
+    assert "Inconclusive: test_it.py::test_slow (It was cut off by --timeout)." in details
+    assert "the tests were still running after 8 s (--timeout)." in details
+
+
+def test_a_test_that_ends_the_run_is_not_called_skipped(project, matrix):
+    exits = TRAINS.replace("test_it", "test_exit") + "        pytest.exit('stop', returncode=0)"
+    project.write(TRAINS + exits)
+    assert matrix.run().status == 3
+    assert "test_exit (It was cut off by pytest.exit" in matrix.rows[0]["details"]
+
+
+def test_a_run_of_no_test_erases_no_failing_test_in_a_faulty_cell(project, matrix):
+    matrix.declare("small", more='expect = "no-framework"')
+    project.write(f"{TRAINS}        1 / 0")
+    assert matrix.run("--pytest-args=--gpu-frameworks=torch").status == 1
+    assert matrix.run("--pytest-args=--gpu-frameworks=torch -k typo").status == 3
+    assert matrix.run("--no-project").status == 0
+    assert ["Failed: test_it.py" in row["details"] for row in matrix.rows].count(True) == 1
+
+
+def test_only_the_projects_own_tests_are_collected_from_mounts(project, matrix, tmp_path):
+    (tmp_path / "other").mkdir()
+    shutil.move(project.write(f"{TRAINS}        1 / 0", "test_other.py"), tmp_path / "other")
+    project.write("1 / 0", "data/test_broken.py")
+    project.write(TRAINS, "more/test_more.py")
+    project.write(TRAINS)
+    assert matrix.run("--mount=data", "--mount=more", f"--mount={tmp_path}/other:o").status == 0
+    assert "2 of 2 marked tests passed" in matrix.rows[0]["details"]
 
 
 @pytest.mark.parametrize(
@@ -216,6 +246,7 @@ def test_settings_that_pytest_refuses_are_quoted(project, matrix):
     project.write(TRAINS)
     run = matrix.run()
     assert (run.status, "unrecognized arguments: --absent" in run.output) == (3, True)
+    assert matrix.results[0]["summary"] == "Could not be judged: pytest ended with status 4."
 
 
 def test_choosing_tests_keeps_the_built_in_checks(project, matrix):

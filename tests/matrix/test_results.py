@@ -20,6 +20,8 @@ ON_GPU = result_of("real")
 UNKNOWN = result_of(causes=["timeout"], severity="error")
 LATER = replace(WORKS, date="2999-01-01")
 STALE = replace(FAILS, lock="old", date="2999-01-01")
+OF_PROJECT = replace(FAILS, project="a", date=WORKS.date[:10] + "T00:00:00")
+ALL_SKIPPED = replace(FAILS, project="a", date=LATER.date, tests={"a::b": "skipped"})
 
 
 def table_of(folder, *results):
@@ -40,7 +42,9 @@ def table_of(folder, *results):
         ([WORKS, STALE], [WORKS]),
         ([WORKS, replace(WORKS, backend="docker")], [WORKS, replace(WORKS, backend="docker")]),
         ([replace(FAILS, project="a"), replace(LATER, project="b")], [replace(LATER, project="b")]),
-        ([replace(FAILS, project="a", date=WORKS.date[:10] + "T00:00:00"), WORKS], [WORKS]),
+        ([OF_PROJECT, replace(WORKS, project="b")], [replace(WORKS, project="b")]),
+        ([OF_PROJECT, LATER, replace(WORKS, date="2000-01-01")], [OF_PROJECT, LATER]),
+        ([OF_PROJECT, ALL_SKIPPED], [OF_PROJECT, ALL_SKIPPED]),
     ],
     ids=[
         "cpu and gpu",
@@ -50,6 +54,8 @@ def table_of(folder, *results):
         "backends",
         "a changed project",
         "on one day",
+        "without the project",
+        "all skipped",
     ],
 )
 def test_merging_in_any_order_keeps_the_same(tmp_path, results, kept):

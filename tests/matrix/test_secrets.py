@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import pytest
 from support.cells import TRAINS
-from support.results import result_of
+from support.results import MISSING, result_of
 
 from pytest_gpuenv.matrix.hiding import Hider
 from pytest_gpuenv.matrix.results import read_result, write_result
@@ -139,6 +139,10 @@ def test_the_log_of_the_built_in_checks_is_kept_without_values(project, matrix):
         ("Zq81abcdefghijklmnop", "'Zq81abcd...ijklmnop'", "'*...*'"),
         ("a b/Zq81", "a%20b%2FZq81", "*"),
         ("http://me:Zq81@proxy", "bad password Zq81", "bad password *"),
+        ("Zq81Upper", "invalid truth value 'zq81upper'", "invalid truth value '*'"),
+        ("zq81", "ZQ81 or Zq81", "* or *"),
+        ("Zq81abcdefghijklmnop", "'ZQ81ABCD...IJKLMNOP'", "'*...*'"),
+        ("Zq", "NAME is zq", "NAME is *"),
         ("", "GET https://Zq81.example/simple failed", "GET * failed"),
         ("3", "NAME is set to 3; 3 of 13 passed", "NAME is set to *; 3 of 13 passed"),
         ("tensorflow", "tensorflow 2.4.4 needs CUDA 11.0", "tensorflow 2.4.4 needs CUDA 11.0"),
@@ -149,11 +153,19 @@ def test_how_a_value_is_hidden(value, text, kept):
 
 
 @pytest.mark.parametrize(
-    ("verdict", "digest"), [("fails", "hash"), ("unknown", None)], ids=["a test", "an installer"]
+    ("verdict", "digest"),
+    [("fails", "hash"), ("unknown", None), ("fails", None)],
+    ids=["a test", "an installer", "the built-in checks"],
 )
 def test_a_result_that_was_stored_with_its_text(matrix, tmp_path, verdict, digest):
-    result = result_of(causes=["exception"], severity="error", message=MARK, test=f"a::b[{MARK}]")
-    texts = {"log": [MARK], "notes": [f"The project's a @ https://{MARK}/a.whl is used."]}
+    result = result_of(
+        causes=["exception", "not-observed"],
+        severity="error",
+        message=MARK,
+        test=f"a::b[{MARK}]",
+        libraries=[{**MISSING, "error": MARK}],
+    )
+    texts = {"log": [MARK], "notes": [f"The project's a @ https://{MARK}/a.whl is used.", MARK]}
     path = tmp_path / "old/results/small/linux-x86_64-no-gpu.json"
     write_result(path, replace(result, cell="small", verdict=verdict, project=digest, **texts))
     stored = json.loads(path.read_text())

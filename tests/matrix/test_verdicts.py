@@ -3,7 +3,7 @@
 import pytest
 from support.results import CELL, LOADS, MISSING, result_of, result_of_tests
 
-from pytest_gpuenv.findings.finding import Finding, not_observed
+from pytest_gpuenv.findings.finding import Finding, Location, not_observed
 from pytest_gpuenv.matrix.cells import Cell
 
 
@@ -130,7 +130,9 @@ def test_a_cell_cannot_expect_a_test_to_fail():
 
 @pytest.mark.parametrize("device", ["cpu", "real"])
 def test_the_unedited_template_gives_no_verdict_and_its_own_reason(device):
-    nothing = [Finding("nothing-checked", "No test gave a result.")]
+    nothing = [
+        Finding("nothing-checked", "No test of the project gave a result.", severity="warning")
+    ]
     tests = {"gpuenv/jax::stack": [], "t.py::a": UNEDITED}
     result = result_of_tests(tests, device=device, of_run=nothing)
     assert (result.verdict, result.cause) == ("unknown", None)
@@ -140,3 +142,49 @@ def test_the_unedited_template_gives_no_verdict_and_its_own_reason(device):
 def test_one_passing_test_does_not_speak_for_an_inconclusive_one():
     result = result_of_tests({"t.py::a": [], "t.py::b": UNEDITED})
     assert (result.verdict, "Inconclusive: t.py::b" in result.summary) == ("unknown", True)
+
+
+def test_the_error_of_a_run_whose_tests_were_all_skipped_is_no_fault_of_the_cell():
+    result = result_of(
+        project="hash", outcome="skipped", causes=["nothing-checked"], severity="error"
+    )
+    assert (result.verdict, "Each marked test was skipped" in result.summary) == ("unknown", True)
+
+
+@pytest.mark.parametrize(
+    ("check", "verdict"), [("gpuenv/jax::stack", "unknown"), ("gpuenv::usable_gpu", "fails")]
+)
+def test_a_fault_of_the_cell_is_no_verdict_where_no_test_was_selected(check, verdict):
+    result = result_of_tests({check: [Finding("cpu-only-build", "No CUDA.")]}, device="real")
+    assert result.verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("source", "message", "is_excused"),
+    [
+        ("f()", "RuntimeError: This model must be run on a GPU", True),
+        ("f()", "RuntimeError: Training requires at least one CUDA device", True),
+        ("f()", "RuntimeError: No CUDA GPUs are available", True),
+        ("f()", "SystemError: GPU device not found", True),
+        ("f()", "NotImplementedError: This only works on GPUs", True),
+        ("f()", "AssertionError: GPU training is the only supported mode", True),
+        ("f()", "FileNotFoundError: [Errno 2] No such file or directory: 'nvidia-smi'", True),
+        ('assert device == "cuda"', "AssertionError: assert 'cpu' == 'cuda'", True),
+        ('assert "cuda" in str(x.device)', "AssertionError", True),
+        ('assert USE_CUDA, "no"', "AssertionError: no", True),
+        ("assert next(model.parameters()).is_cuda", "AssertionError", True),
+        ('if device.type != "cuda":\n    raise OSError', "OSError", True),
+        ("f()", "ValueError: no such key: gpu", False),
+        ("f()", "RuntimeError: expected only cuda tensors or only cpu tensors", False),
+        ("f()", "RuntimeError: environ({'A': 'needs a GPU', 'B': '/bin/nvidia-smi'})", False),
+        ("f()", "ValueError: the fixture of test_needs_gpu is not available", False),
+        ("assert train(use_cuda=False) < 1", "AssertionError", False),
+        ('assert loss < (1 if device == "cuda" else 2)', "AssertionError", False),
+        ('if device != "cuda":\n    assert loss < 1', "AssertionError", False),
+    ],
+)
+def test_which_failures_are_for_lack_of_a_gpu(tmp_path, source, message, is_excused):
+    (tmp_path / "t.py").write_text(source)
+    at = Location("t.py", len(source.splitlines()))
+    tests = {"t.py::test_needs_a_gpu": [Finding("exception", message, location=at)]}
+    assert result_of_tests(tests, folder=tmp_path).verdict == ("unknown" if is_excused else "fails")

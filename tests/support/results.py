@@ -6,8 +6,10 @@ from pathlib import Path
 from pytest_gpuenv.findings.finding import Finding
 from pytest_gpuenv.findings.report import make_report, outcome_of
 from pytest_gpuenv.matrix.cells import Cell
+from pytest_gpuenv.matrix.hiding import Hider
 from pytest_gpuenv.matrix.job import Job
 from pytest_gpuenv.matrix.locks import Lock
+from pytest_gpuenv.matrix.redaction import Redactor
 from pytest_gpuenv.matrix.verdicts import blank_result, judge
 from pytest_gpuenv.stack.machine import Gpu, Machine
 
@@ -26,20 +28,21 @@ def result_of(
     return _judged(findings, tests, device, libraries, cell, project, stack_checked)
 
 
-def result_of_tests(tests, device="cpu", libraries=(LOADS,), of_run=()):
+def result_of_tests(tests, device="cpu", libraries=(LOADS,), of_run=(), folder=Path()):
     """Of a project. `tests` has the findings of each test."""
     entries = [
         {"id": name, "outcome": outcome_of(found), "findings": [f.to_json() for f in found]}
         for name, found in tests.items()
     ]
     findings = [*(finding for found in tests.values() for finding in found), *of_run]
-    return _judged(findings, entries, device, libraries, CELL, "hash", stack_checked=True)
+    return _judged(findings, entries, device, libraries, CELL, "hash", True, folder)
 
 
-def _judged(findings, tests, device, libraries, cell, project, stack_checked):
+def _judged(findings, tests, device, libraries, cell, project, stack_checked, folder=Path()):
     machine = CARD if device == "real" else Machine()
     frameworks = [{"libraries": list(libraries)}] if stack_checked else []
     environment = {**machine.to_json(), "frameworks": frameworks}
     report = make_report(findings, device, 0, environment=environment, tests=tests)
     blank = blank_result(Job(cell, Lock([], [])), Machine(), "local")
-    return judge(replace(blank, project=project), report, Path())
+    keeping_all = Redactor(Hider(), only_ours=True, is_in_source=lambda name: True)
+    return judge(replace(blank, project=project), report, folder, keeping_all)

@@ -18,6 +18,8 @@ class Backend(abc.ABC):
 
     def __init__(self, job: Job) -> None:
         self._job = job
+        #: What the user should know of how the tests were run. Results store these.
+        self.notes: list[str] = []
 
     @abc.abstractmethod
     def is_built(self) -> bool: ...

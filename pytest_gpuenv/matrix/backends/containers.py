@@ -112,10 +112,13 @@ def _settings(job: Job) -> dict[str, Any]:
     options = job.options
     mounts = [
         Mount(
-            str(_WORK / "project" / m.target / part), str(m.source / part), "bind", not m.writable
+            target=str(_WORK / "project" / mount.target / part),
+            source=str(mount.source / part),
+            type="bind",
+            read_only=not mount.writable,
         )
-        for m in options.mounts
-        for part in ([Path()] if m.writable else _file_systems_in(m.source))
+        for mount in options.mounts
+        for part in ([Path()] if mount.writable else _file_systems_in(mount.source))
     ]
     # The user has no entry in the image's /etc/passwd.
     env = {"PYTHONPATH": python_path(_WORK), "HOME": str(_WORK), "USER": "gpuenv", **options.env}

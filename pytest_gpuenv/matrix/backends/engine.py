@@ -36,7 +36,8 @@ def explained() -> Iterator[None]:
     except (DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
         reason = re.findall(r"\w+Error\(\d+, '([^']+)'", repr(error)) or ["the connection ended"]
         raise CellError(
-            f"the Docker engine does not answer ({reason[-1]}). Start it, or check DOCKER_HOST."
+            f"the Docker engine does not answer ({reason[-1]}). Start it, or check DOCKER_HOST.",
+            reason="the Docker engine does not answer.",
         ) from None
 
 

@@ -18,6 +18,10 @@ from .mounts import place_mounts
 # Unpacked, with the download kept beside it, a cell is about this many times its download.
 _SPACE_PER_DOWNLOAD = 3.5
 _OTHER_ENVIRONMENTS = ("PYTHON", "PYTEST_", "VIRTUAL_ENV", "CONDA_", "LD_PRELOAD", "COV_CORE_")
+_COPIED = (
+    "This system cannot make a mount read-only, so the tests got a copy, "
+    "and the original was compared afterwards."
+)
 
 
 class LocalCell(Backend):
@@ -40,7 +44,7 @@ class LocalCell(Backend):
 
         lock = self._job.lock
         if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-            raise CellError("cells are locked for Linux on x86-64; try --backend docker.")
+            raise CellError.because("cells are locked for Linux on x86-64; try --backend docker.")
         shutil.rmtree(self.prefix, ignore_errors=True)
         self._check_space(lock.download_size * _SPACE_PER_DOWNLOAD)
         try:
@@ -55,11 +59,23 @@ class LocalCell(Backend):
 
     def run(self, work: Path, arguments: list[str], gpu: str | None, log: Path) -> int:
         options = self._job.options
+        launcher, originals = place_mounts(options.mounts, work)
+        if originals:
+            self.notes.append(_COPIED)
+        status = self._execute([*launcher, str(self.python), *arguments], work, gpu, log)
+        for original in originals:
+            original.check_unchanged()
+        if status is None:
+            raise options.timed_out()
+        return status
+
+    def _execute(self, command: list[str], work: Path, gpu: str | None, log: Path) -> int | None:
+        """The exit status, or None if the time ran out."""
+        options = self._job.options
         env = self.environment(python_path(work)) | options.env
         with log.open("wb") as output:
-            launcher = place_mounts(options.mounts, work)
             process = subprocess.Popen(
-                [*launcher, self.python, *arguments],
+                command,
                 cwd=work / "project",
                 env=env | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}),
                 stdin=subprocess.DEVNULL,
@@ -72,7 +88,7 @@ class LocalCell(Backend):
             process.send_signal(signal.SIGINT)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(SECONDS_TO_STOP)
-            raise options.timed_out() from None
+            return None
         finally:
             process.kill()
             process.wait()
@@ -94,7 +110,8 @@ class LocalCell(Backend):
         self._cache.mkdir(parents=True, exist_ok=True)
         free = shutil.disk_usage(self._cache).free
         if free < needed:
-            raise CellError(f"it needs {needed / 1e9:.1f} GB of disk; {free / 1e9:.1f} GB is free.")
+            reason = f"it needs {needed / 1e9:.1f} GB of disk; {free / 1e9:.1f} GB is free."
+            raise CellError.because(reason)
 
 
 def _amount(packages: list[dict[str, Any]]) -> str:

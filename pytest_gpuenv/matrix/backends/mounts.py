@@ -1,5 +1,6 @@
 """The local backend's mounts. One without `:rw` is made read-only, or else copied, or refused."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -15,12 +16,46 @@ _LAUNCHER = Path(__file__).with_name("launcher.py")
 _LARGEST_COPY, _MOST_FILES_COPIED = 1024**3, 100_000
 # Each becomes a mount, and the time to make one grows with their number.
 _MOST_LINKED_FILES = 1000
+_MOST_NAMED = 5
 
 
-def place_mounts(mounts: Sequence[Mount], work: Path) -> list[str]:
-    """Puts them into the project's copy. Returns the start of a command that must obey them."""
+class Original:
+    """The source of a mount that was copied. A test can still reach it by its absolute path."""
+
+    def __init__(self, source: Path, writable: dict[Path, bool]) -> None:
+        self._source, self._writable = source, writable
+        self._before = self._state()
+
+    def check_unchanged(self) -> None:
+        """Raises CellError if anything in it was written, added, removed or renamed."""
+        changed = sorted({str(path) for path, _ in self._before.items() ^ self._state().items()})
+        if changed:
+            named = ", ".join(changed[:_MOST_NAMED])
+            raise CellError.because(
+                "the original of a read-only mount changed while the tests ran.",
+                f"Changed: {named}{' and more' if len(changed) > _MOST_NAMED else ''}. "
+                "Let the tests use the mount's target, or use --backend docker.",
+            )
+
+    def _state(self) -> dict[Path, tuple[int, ...]]:
+        """A program can set back the time of modification, but not that of the last change."""
+        state: dict[Path, tuple[int, ...]] = {}
+        for path in _paths(self._source):
+            with contextlib.suppress(OSError):  # What cannot be reached counts as removed.
+                if not _may_be_written(path.resolve(), self._writable):
+                    stat = path.stat()
+                    state[path] = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        return state
+
+
+def place_mounts(mounts: Sequence[Mount], work: Path) -> tuple[list[str], list[Original]]:
+    """Puts them into the project's copy.
+
+    Returns the start of a command that must obey them, and the originals of those that were copied.
+    """
     _check_targets(mounts)
-    launcher = _launcher(work, _writable_by_path(mounts, work))
+    writable = _writable_by_path(mounts, work)
+    launcher = _launcher(work, writable)
     read_only = [mount for mount in mounts if not mount.writable]
     obstacle = _obstacle(launcher) if read_only else None
     if obstacle:
@@ -32,7 +67,9 @@ def place_mounts(mounts: Sequence[Mount], work: Path) -> list[str]:
             _copy(mount.source, target)
         else:
             target.symlink_to(mount.source)
-    return _launcher(work, {}) if obstacle else launcher
+    if obstacle:
+        return _launcher(work, {}), [Original(mount.source, writable) for mount in read_only]
+    return launcher, []
 
 
 def _check_targets(mounts: Sequence[Mount]) -> None:
@@ -41,7 +78,8 @@ def _check_targets(mounts: Sequence[Mount]) -> None:
         target = Path(mount.target)
         is_moved = target.is_absolute() and target != mount.source
         if is_moved or linked.intersection(target.parents):  # Its link would be in another source.
-            raise CellError(f"only --backend docker can put a mount at {mount.target}.")
+            reason = "only --backend docker can put a mount at such a target."
+            raise CellError.because(reason, f"The target is {mount.target}.")
 
 
 def _writable_by_path(mounts: Sequence[Mount], work: Path) -> dict[Path, bool]:
@@ -50,6 +88,10 @@ def _writable_by_path(mounts: Sequence[Mount], work: Path) -> dict[Path, bool]:
     sources = {mount.source.resolve() for mount in mounts if not mount.writable}
     read_only = sources | _linked_from(sources, writable)
     return dict.fromkeys(writable, True) | dict.fromkeys(read_only, False)
+
+
+def _may_be_written(path: Path, writable: dict[Path, bool]) -> bool:
+    return next((writable[each] for each in (path, *path.parents) if each in writable), False)
 
 
 def _linked_from(sources: set[Path], writable: set[Path]) -> set[Path]:
@@ -109,9 +151,10 @@ def _check_copies(mounts: Sequence[Mount], obstacle: str) -> None:
 
 
 def _refusal(mount: Mount, obstacle: str, reason: str) -> CellError:
-    return CellError(
-        f"this system cannot make {mount.source} read-only ({obstacle}), and {reason}. "
-        "Use --backend docker, or add :rw if the tests may change it."
+    return CellError.because(
+        f"this system cannot make a mount read-only, and {reason}.",
+        f"The mount is {mount.source} ({obstacle}). "
+        "Use --backend docker, or add :rw if the tests may change it.",
     )
 
 
@@ -126,8 +169,14 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _files(path: Path) -> Iterator[Path]:
+    return filter(Path.is_file, _paths(path))
+
+
+def _paths(path: Path) -> Iterator[Path]:
+    """The file, or the folder and all within it, following links."""
     if path.is_file():
         yield path
     elif path.is_dir() and not any(path.samefile(parent) for parent in path.parents):  # no loop
+        yield path
         for child in path.iterdir():
-            yield from _files(child)
+            yield from _paths(child)
