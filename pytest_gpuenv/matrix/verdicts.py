@@ -13,7 +13,6 @@ from ..compat.versions import agree, minor
 from ..findings.finding import NOT_OBSERVED, SIMULATOR_LIMIT, UNKNOWN, Finding, counted
 from ..stack.machine import Machine
 from .blame import Json, errors_of, excuse, faults, is_of_project, is_of_stack
-from .hiding import Hider
 from .job import CellError, Job
 from .pins import split_pin
 from .redaction import Redactor, meaning_of
@@ -22,7 +21,6 @@ from .results import Result
 _MOST_NAMED = 5
 _GPU_CHECK = "gpuenv::usable_gpu"
 _NO_TEST = "The project has no marked test, or none was selected. `gpuenv init` writes one."
-_KEEPING_LEAST = Redactor(Hider(), only_ours=False, is_in_source=lambda name: False)
 
 
 def blank_result(job: Job, machine: Machine, backend: str) -> Result:
@@ -79,9 +77,7 @@ def observed(blank: Result, report: Json) -> Result:
     )
 
 
-def judge(
-    blank: Result, report: Json, project: Path, redactor: Redactor = _KEEPING_LEAST
-) -> Result:
+def judge(blank: Result, report: Json, project: Path, redactor: Redactor) -> Result:
     """All that the run said decides the verdict. Only what `redactor` keeps is in the result."""
     result = observed(blank, report)
     unlike = _unlike_its_declaration(blank, _versions(result.libraries))

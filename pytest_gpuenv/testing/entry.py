@@ -13,6 +13,7 @@ class Entry:
         self.seen: Dict[str, Any] = {"steps": 0}
         self.ran = False  # Its body ran to a result, expected failures included.
         self.passed = False
+        self.was_cut_off = False  # between its setup and a result, as by Ctrl-C
         self.placement_skipped = False
         self.not_checked: List[str] = []
         self.is_test = True  # and not a file that could not be collected

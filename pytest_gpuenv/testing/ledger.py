@@ -78,7 +78,7 @@ class Ledger(OnePerRun):
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._device and not only_looks(self.config):
-            entries = list(self._entries.values())
+            entries = self._finished()
             gaps = self._not_run(), self._not_checked()
             summary = Summary(self._device_text(), entries, self.run_findings, *gaps)
             write_summary(terminalreporter, summary)
@@ -97,6 +97,8 @@ class Ledger(OnePerRun):
         entry.findings += [finding for finding in findings if finding not in entry.findings]
         entry.ran |= report.when == "call" and (not report.skipped or hasattr(report, "wasxfail"))
         entry.passed |= report.when == "call" and report.passed
+        if report.when != "teardown":
+            entry.was_cut_off = report.when == "setup" and report.passed
         entry.is_test = report.when != "collect"
         entry.not_checked += facts.get("not_checked", [])
         entry.seen.update(facts.get("seen", {}))
@@ -132,7 +134,7 @@ class Ledger(OnePerRun):
         return finding._replace(severity=WARNING) if inconclusive else self.no_framework or finding
 
     def _not_checked(self) -> List[str]:
-        entries = self._entries.values()
+        entries = self._finished()
         outcomes = collections.Counter(entry.outcome for entry in entries if entry.is_test)
         gaps = [
             *(counted(outcomes[kind], f"{kind} test") for kind in _NO_RESULT if outcomes[kind]),
@@ -143,9 +145,12 @@ class Ledger(OnePerRun):
         gaps += [f"in {entry.nodeid}, {gap}" for entry in entries for gap in entry.not_checked]
         return [*gaps, *unchecked_on(self._device or "")]
 
+    def _finished(self) -> List[Entry]:
+        return [entry for entry in self._entries.values() if not entry.was_cut_off]
+
     def _not_run(self) -> int:
         """Those that a collection error, a missing GPU, -x or Ctrl-C left."""
-        entered = sum(entry.is_test for entry in self._entries.values())
+        entered = sum(entry.is_test for entry in self._finished())
         return self.not_run or (max(self._collected - entered, 0) if self._settings.smoke else 0)
 
     def _report(self) -> Dict[str, Any]:

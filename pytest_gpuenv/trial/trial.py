@@ -88,18 +88,17 @@ class Trial:
     def _before_change(self, change: Change, given: str) -> None:
         if _NOT_FILES.match(given):  # These mean something else in our own process.
             return
-        path = _real(given, follows_link=change in (Change.WRITE, Change.TRUNCATE))
-        if change is Change.WRITE and _SHARED_IN_PLACE.search(path) and os.path.exists(path):
-            return
         with self._lock:
-            if self._is_over or not self._may_be_earlier_work(path):
-                return
             try:
-                self._originals.before_change(change, Path(path))
+                path = _real(given, follows_link=change in (Change.WRITE, Change.TRUNCATE))
+                is_shared = change is Change.WRITE and _SHARED_IN_PLACE.search(path)
+                is_guarded = self._may_be_earlier_work(path) and not self._is_over
+                if is_guarded and not (is_shared and os.path.exists(path)):
+                    self._originals.before_change(change, Path(path))
             except FileNotFoundError:  # Another process has just removed it.
                 return
             except OSError as error:
-                refused = [*self._outcome.refused, f"{path}: {error.strerror}"]
+                refused = [*self._outcome.refused, f"{given}: {error.strerror}"]
                 self._outcome = self._outcome._replace(refused=refused)
                 raise
 

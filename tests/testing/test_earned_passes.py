@@ -66,3 +66,8 @@ def test_a_limit_of_the_simulator_counts_wherever_it_was_caught(project, top, bo
         def test_it(): {body}
     """)
     assert project.smoke("--gpu-device=simulated").outcomes == {"test_it": "inconclusive"}
+
+
+def test_a_test_that_is_cut_off_was_not_skipped(project):
+    project.write(HEAD.replace("sound(smoke): ", "sound(smoke): pytest.exit('now'); "))
+    assert "1 inconclusive, 2 not run\n" in project.smoke().output

@@ -10,9 +10,11 @@ from pytest_gpuenv.findings.units import size
 from pytest_gpuenv.matrix.attempt import _report
 from pytest_gpuenv.matrix.cells import PUBLISHED, Matrix, read_matrix
 from pytest_gpuenv.matrix.files import MatrixError
+from pytest_gpuenv.matrix.hiding import Hider
 from pytest_gpuenv.matrix.job import CellError, Job
 from pytest_gpuenv.matrix.locks import Lock, current_digest, read_lock
 from pytest_gpuenv.matrix.publishing import publish
+from pytest_gpuenv.matrix.redaction import Redactor
 from pytest_gpuenv.matrix.results import read_result, write_result
 from pytest_gpuenv.matrix.verdicts import blank_result, judge
 from pytest_gpuenv.stack.machine import Machine
@@ -74,7 +76,8 @@ def write(path, document):
 def judged(folder, report):
     write(folder / "report.json", report)
     blank = blank_result(Job(CELL, Lock([], [])), Machine(), "local")
-    return judge(blank, _report(folder, 1, folder / "log"), folder)
+    redactor = Redactor(Hider(), only_ours=False, is_in_source=lambda name: False)
+    return judge(blank, _report(folder, 1, folder / "log"), folder, redactor)
 
 
 @given(damaged(LOCK))
