@@ -9,11 +9,10 @@ import sys
 import threading
 from pathlib import Path
 from time import sleep, time
-from types import FrameType
 from typing import Any, Callable, Dict, List, NoReturn, Optional
 
 from ..diagnose import activity
-from ..findings.frames import Stack, stack_of
+from ..findings.frames import Stack, stacks_by_thread
 from ..supervise.stacks import STOP_SIGNAL, WAKE_SIGNAL
 from ..watch.recorder import Recorder
 from .saving import is_saving
@@ -176,12 +175,12 @@ class Ending:
 
 
 def _stacks_of(threads: List[threading.Thread]) -> Dict[threading.Thread, Stack]:
-    frames: Dict[Any, FrameType] = sys._current_frames()
-    return {thread: stack_of(frames.get(thread.ident)) for thread in threads}
+    stacks = stacks_by_thread()
+    return {thread: stacks.get(thread.ident or 0, []) for thread in threads}
 
 
 def _main_stack() -> Stack:
-    return stack_of(sys._current_frames().get(threading.main_thread().ident or 0))
+    return stacks_by_thread().get(threading.main_thread().ident or 0, [])
 
 
 def _threads_at_work() -> Dict[threading.Thread, Stack]:

@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import traceback
 from types import FrameType, TracebackType
-from typing import List, NamedTuple, Optional, Sequence
+from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from .finding import Location
 
@@ -66,6 +66,14 @@ def short_path(path: str) -> str:
 def stack_of(frame: Optional[FrameType]) -> List[Frame]:
     walked = traceback.walk_stack(frame) if frame else ()
     return [Frame(f.f_code.co_filename, line or 0, f.f_code.co_name) for f, line in walked][::-1]
+
+
+def stacks_by_thread() -> Dict[int, List[Frame]]:
+    """No variable here may hold the frames.
+
+    They include this one, and that cycle would keep the locals of the user's functions alive.
+    """
+    return {ident: stack_of(frame) for ident, frame in sys._current_frames().items()}
 
 
 def stack_of_traceback(start: Optional[TracebackType]) -> List[Frame]:

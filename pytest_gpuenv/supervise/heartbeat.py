@@ -7,14 +7,13 @@ import _thread
 import contextlib
 import faulthandler
 import signal
-import sys
 import threading
 from os import getpid, getppid, kill, readlink  # bound early, because tests mock them
 from pathlib import Path
 from time import sleep
 from typing import Any, Callable, Dict, Iterator, List, Optional
 
-from ..findings.frames import stack_of
+from ..findings.frames import stacks_by_thread
 from . import stacks
 from .status_file import StatusFile, set_aside
 
@@ -101,15 +100,15 @@ class Heartbeat:
 
     def _threads(self, trainer: Optional[int]) -> List[Any]:
         """Native threads too, such as those in which tf.data runs a Python generator."""
-        frames = sys._current_frames()
+        by_thread = stacks_by_thread()
         known = {thread.ident: thread for thread in threading.enumerate()}
         main = threading.main_thread().ident
         described = []
-        for ident in sorted(frames, key=lambda ident: (ident != trainer, ident != main)):
+        for ident in sorted(by_thread, key=lambda ident: (ident != trainer, ident != main)):
             if ident != self._thread:
                 thread = known.get(ident)
                 name = f"thread {thread.name}" if thread else "a native thread"
-                stack = stack_of(frames[ident])[-_DEEPEST:]
+                stack = by_thread[ident][-_DEEPEST:]
                 native_id = self.pid if ident == main else getattr(thread, "native_id", None)
                 described.append(["main thread" if ident == main else name, stack, native_id])
         return described

@@ -208,3 +208,19 @@ def test_a_signal_to_every_process_lets_it_save(project, waiting):
 def test_a_terminal_that_is_only_open_excuses_no_stall(project):
     source = "import time\nterminal = open('/dev/tty')\ntime.sleep(1000)"
     on_terminal(project, source, "--stall=1").expect("deadlock.*gpuenv: failed")
+
+
+def test_reading_its_stacks_keeps_no_local_alive(project):
+    source = """
+        import gc, time, weakref
+        class Model: pass
+        def train():
+            model = Model()
+            time.sleep(1.5)
+            return weakref.ref(model)
+        gc.disable()
+        reference = train()
+        time.sleep(0.5)
+        assert reference() is None
+    """
+    assert project.script(source, "--min-steps=0").status == 0
