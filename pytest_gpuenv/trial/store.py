@@ -13,6 +13,7 @@ from typing import Iterator, Optional
 FOLDER = ".gpuenv-trials"  # hidden, so that a script's search for checkpoints passes it by
 EARLIER, WRITTEN = "earlier", "written"
 _BLOCK = 1024**2
+_SEEK_DATA = getattr(os, "SEEK_DATA", 3)  # conda's old Pythons for Linux lack the name
 
 
 class Store:
@@ -101,7 +102,7 @@ def _blocks_with_data(descriptor: int) -> Iterator[int]:
     start = -_BLOCK
     while True:
         try:
-            start = os.lseek(descriptor, start + _BLOCK, os.SEEK_DATA)
+            start = os.lseek(descriptor, start + _BLOCK, _SEEK_DATA)
         except OSError as error:
             if error.errno == errno.ENXIO:  # There is no more.
                 return

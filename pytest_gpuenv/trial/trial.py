@@ -1,6 +1,7 @@
 """Starts a trial's process, and guards earlier files until it has ended. It runs in the keeper."""
 
 import contextlib
+import errno
 import functools
 import os
 import re
@@ -97,10 +98,11 @@ class Trial:
                     self._originals.before_change(change, Path(path))
             except FileNotFoundError:  # Another process has just removed it.
                 return
-            except OSError as error:
-                refused = [*self._outcome.refused, f"{given}: {error.strerror}"]
+            except Exception as error:  # Whatever went wrong, the waiting call needs an answer.
+                reason = getattr(error, "strerror", None) or repr(error)
+                refused = [*self._outcome.refused, f"{given}: {reason}"]
                 self._outcome = self._outcome._replace(refused=refused)
-                raise
+                raise error if isinstance(error, OSError) else OSError(errno.EIO, reason) from None
 
     def _may_be_earlier_work(self, path: str) -> bool:
         is_device = _NOT_FILES.match(path)
