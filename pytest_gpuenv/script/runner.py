@@ -15,6 +15,7 @@ from ..findings.causes import catalogue
 from ..findings.finding import WARNING, Finding, errors, not_observed, render
 from ..frameworks.plugins import adapter_plugins
 from ..supervise.channel import Launch, Message
+from ..supervise.members import limits_met_by
 from ..supervise.process import Process
 from ..supervise.stopping import GRACE_SECONDS
 from ..supervise.supervision import FaultError, Supervision
@@ -175,11 +176,9 @@ class Runner:
         members.refresh()
         faults = [*faults, *filter(None, [self._supervision.unheard()])]
         frameworks = sorted({name for member in members for name in member.status["frameworks"]})
-        limits = {each["message"]: each for m in members for each in m.status["limits"]}
         faults_end_it = errors(faults) or any(fault.inconclusive for fault in faults)
         run = Run(faults, self._job(), started_at, frameworks, complete=not faults_end_it)
-        run = run._replace(limits=[Finding.from_json(each) for each in limits.values()])
-        run = run._replace(interrupted=bool(self._signals.endings))
+        run = run._replace(limits=limits_met_by(members), interrupted=bool(self._signals.endings))
         stopped_at = {m.pid: m.status["at_limit"] for m in members if m.status["at_limit"]}
         if stopped_at:
             ordered = sorted(members, key=lambda member: member.pid != self._process.pid)

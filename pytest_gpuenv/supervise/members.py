@@ -6,11 +6,12 @@ import os
 import re
 import time
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, Optional
+from typing import Any, Dict, Iterable, Iterator, List, Optional
 
 from ..diagnose.activity import without_parents_frames
 from ..diagnose.endings import death_finding
 from ..diagnose.snapshot import Clues, Failure, Process, Thread
+from ..findings.finding import Finding
 from ..findings.frames import Frame, Stack
 from . import stacks
 from .heartbeat import STACKS
@@ -155,6 +156,12 @@ class Members:
     def _forget(self, member: Member) -> None:
         member.remove_files()
         del self._by_pid[member.pid]
+
+
+def limits_met_by(members: Iterable[Member]) -> List[Finding]:
+    """The limits of the simulated GPU that these processes have met, each once."""
+    met = {each["message"]: each for member in members for each in member.status["limits"]}
+    return list(map(Finding.from_json, met.values()))
 
 
 def _remove(file: Path) -> None:

@@ -15,10 +15,12 @@ from ..frameworks.adapter import Adapter
 from ..frameworks.project import unwatched_libraries, used_frameworks
 from ..frameworks.registry import attach
 from ..simulate.errors import limits_met
+from ..supervise.members import limits_met_by
 from ..watch.coverage import unchecked_in
 from ..watch.job import Job
 from ..watch.recorder import Recorder
 from ..watch.training import judge_finiteness
+from ..watch.transport import unpack
 from . import outcomes, private
 from .adapters import find_adapters
 from .children import Children
@@ -114,8 +116,9 @@ class Checker(OnePerRun):
         self.recorder.stop()
         if not recording.steps:
             recording.other_libraries = unwatched_libraries(self.adapters)
-        recordings = self._children.recordings() if self._children else []
-        limits_met.extend(self._children.limits() if self._children else ())
+        children = self._children.members() if self._children else []
+        limits_met.extend(limits_met_by(children))
+        recordings = [unpack(child.status["recording"]) for child in children]
         # Beside a test that computes, children that do not train may prepare data on the CPU.
         delegated = not (recording.steps or recording.operations)
         job = Job([recording, *(each for each in recordings if delegated or each.steps)])

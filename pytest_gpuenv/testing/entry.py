@@ -31,10 +31,6 @@ class Entry:
     def is_built_in(self) -> bool:
         return self.nodeid.startswith(("gpuenv/", "gpuenv::"))
 
-    @property
-    def has_result(self) -> bool:
-        return self.is_test and (self.ran or self.outcome == "failed")
-
     def to_json(self) -> Dict[str, Any]:
         findings = [finding.to_json() for finding in gravest_first(self.findings)]
         return {"id": self.nodeid, "outcome": self.outcome, **self.seen, "findings": findings}

@@ -118,7 +118,7 @@ class Ledger(OnePerRun):
                 yield Finding("nothing-checked", message, fix=fix, severity=NOTE)
         elif self._interrupted or status in _BROKEN:
             yield not_observed("The run ended early.", fix="Read pytest's output for the reason.")
-        elif not any(test.has_result for test in tests):
+        elif not any(test.ran for test in tests):
             yield self._nothing_checked("No check ran.", tests)
         elif self._settings.smoke and _are_all_in_doubt(own):  # whatever the built-in checks say
             yield self._nothing_checked("No test of the project gave a result.", own)
@@ -170,4 +170,4 @@ class Ledger(OnePerRun):
 
 def _are_all_in_doubt(tests: List[Entry]) -> bool:
     any_inconclusive = any(test.outcome == "inconclusive" for test in tests)
-    return any_inconclusive and not any(test.has_result for test in tests)
+    return any_inconclusive and not any(test.ran for test in tests)

@@ -6,7 +6,6 @@ then gets a twin of it to write to.
 
 import contextlib
 import enum
-import errno
 import filecmp
 import os
 import shutil
@@ -65,8 +64,7 @@ class Originals:
             self._set_tree_aside(path)
 
     def set_aside(self, path: Path, may_link: bool) -> None:
-        if self.store.is_endangered_by(path):
-            raise OSError(errno.EPERM, "the earlier files are kept there")
+        self.store.refuse_change_to_itself(path)
         if self._is_known(path):
             return
         held = self.store.held_by_another_trial(path)
@@ -103,9 +101,9 @@ class Originals:
         if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
             self._emptied.setdefault(path.parent, path.parent.stat())
             self.set_aside(path, may_link=True)
-        elif self.store.is_endangered_by(path):
-            raise OSError(errno.EPERM, "the earlier files are kept there")
-        elif stat.S_ISDIR(status.st_mode) and not self._is_known(path):
+            return
+        self.store.refuse_change_to_itself(path)
+        if stat.S_ISDIR(status.st_mode) and not self._is_known(path):
             for entry in path.iterdir():
                 self._set_tree_aside(entry)
             self._folders[path] = self._emptied.get(path, status)

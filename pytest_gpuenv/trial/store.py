@@ -39,9 +39,11 @@ class Store:
                 return original
         return None
 
-    def is_endangered_by(self, path: Path) -> bool:
+    def refuse_change_to_itself(self, path: Path) -> None:
+        """Raises OSError if the path is the store, lies in it, or holds it."""
         folder = self.folder or self._working_folder / FOLDER
-        return path in (folder, *folder.parents) or folder in path.parents
+        if path in (folder, *folder.parents) or folder in path.parents:
+            raise OSError(errno.EPERM, "the earlier files are kept there")
 
     def drop_originals(self) -> None:
         if self.folder is None:

@@ -5,7 +5,7 @@ from typing import Any, Callable, Dict, Iterable, List, MutableMapping, NamedTup
 
 from ..findings.finding import Location
 from ..findings.frames import caller_location
-from .weights import Fingerprint
+from .weights import Fingerprint, is_due
 
 # Each of the first few backward passes and steps is looked at, and later ones ever more rarely.
 _EARLY = 4
@@ -43,8 +43,8 @@ class LeftOutWeights:
 
     def before_backward(self, trainable: Callable[[], Iterable[Any]], reader: Reader) -> None:
         """`trainable` gives the weights behind the loss. It is called ever more rarely."""
-        passes = self._backward_passes = self._backward_passes + 1
-        if passes <= _EARLY or _is_power_of_two(passes):
+        self._backward_passes += 1
+        if is_due(self._backward_passes, _EARLY):
             for weight in trainable():
                 known = self._candidates.get(id(weight))
                 if id(weight) not in self._cleared and not (known and known.weight() is weight):
@@ -94,7 +94,3 @@ class LeftOutWeights:
         self.count = len(stale)
         self.names = [candidate.name for candidate in stale[:_MOST_NAMED] if candidate.name]
         self.location = stale[0].location if stale else None
-
-
-def _is_power_of_two(number: int) -> bool:
-    return not number & (number - 1)

@@ -62,6 +62,11 @@ def pieces(array: Any) -> Iterator[Any]:
             yield from pieces(array[start : start + stride])
 
 
+def is_due(count: int, early: int) -> bool:
+    """True for each of the first `early` counts, and after that for the powers of two."""
+    return count <= early or not count & (count - 1)
+
+
 class Weight(NamedTuple):
     name: str
     device: str  # such as "gpu:0" or "cpu:0"
@@ -173,9 +178,7 @@ class WeightHistory:
     def begin_step(self, optimizer: Any) -> None:
         known = self._known(optimizer)
         known.record.steps += 1
-        steps = known.record.steps
-        is_due = steps <= _EARLY_STEPS or not steps & (steps - 1)
-        if is_due and not known.record.changed:
+        if is_due(known.record.steps, _EARLY_STEPS) and not known.record.changed:
             self._stepping.append(known)
 
     def end_step(self) -> None:
