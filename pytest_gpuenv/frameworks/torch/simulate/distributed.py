@@ -57,7 +57,7 @@ def install() -> None:
     for name in filter(functools.partial(hasattr, distributed), _COLLECTIVES):
         wrap(distributed, name, _only_from_cards)
     wrap(torch.nn.parallel.DistributedDataParallel, "__init__", _init_ddp)
-    for target in private.bucket_makers():
+    for target in private.BUCKET_MAKERS:
         wrap(*target, _make_buckets)
     for operator in private.operators("c10d") if HOLLOW else ():
         if private.name_of(operator) in _IN_PLACE_COLLECTIVES:

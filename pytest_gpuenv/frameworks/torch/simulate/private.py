@@ -1,7 +1,7 @@
 """Every private name of PyTorch and of Python that the simulated PyTorch uses.
 
-All are looked up on import, before anything is patched. If one has moved, the exception that names
-it becomes a limit, which makes the run inconclusive.
+They are looked up on import, before anything is patched, but for those whose comments say when.
+If one has moved, the exception that names it becomes a limit, which makes the run inconclusive.
 """
 
 import contextlib
@@ -87,6 +87,10 @@ math_attention = torch.ops.aten._scaled_dot_product_attention_math.default
 GENERATOR = torch._C.Generator  # The public name is replaced.
 _dispatch_mode_count = torch._C._len_torch_dispatch_stack
 _dispatch_mode = _python_dispatch._get_current_dispatch_mode
+_without_dispatch_mode = _python_dispatch._pop_mode_temporarily
+_FORWARD_LEVEL = _target(torch.autograd.forward_ad, "_current_level")
+_SCHEMA, _CALL_WITH_KEY = (_target(math_attention, name)[1] for name in ("_schema", "_op_dk"))
+_STORAGE_ADDRESS = _target(torch.UntypedStorage, "_cdata")[1]
 MODULE_CALL = torch.nn.Module._call_impl.__code__
 # The public class would remove its kernels at exit, before the user's last code has run.
 _libraries = {name: torch._C._dispatch_library("IMPL", name, "") for name in ("_", "aten", "c10d")}
@@ -107,7 +111,7 @@ def name_of(operator: Any) -> str:
 
 
 def schema_of(operator: Any) -> Any:
-    return operator._schema
+    return getattr(operator, _SCHEMA)
 
 
 def register(operator: Any, key: str, kernel: Callable[..., Any]) -> None:
@@ -120,7 +124,9 @@ def pass_others_through(key: str) -> None:
 
 def as_composite(operator: Any) -> Callable[..., Any]:
     """Return the native function that computes an operator by calling others."""
-    return functools.partial(operator._op_dk, DispatchKey.CompositeImplicitAutograd)
+    return functools.partial(
+        getattr(operator, _CALL_WITH_KEY), DispatchKey.CompositeImplicitAutograd
+    )
 
 
 def handles_its_operators(tensor: Any) -> bool:
@@ -134,7 +140,7 @@ def may_have_saving_hooks() -> bool:
 
 
 def is_differentiating_forward() -> bool:
-    return torch.autograd.forward_ad._current_level >= 0
+    return getattr(*_FORWARD_LEVEL) >= 0
 
 
 def has_users_dispatch_mode() -> bool:
@@ -142,7 +148,7 @@ def has_users_dispatch_mode() -> bool:
 
 
 def call_dispatch_mode(operator: Any, args: Any, kwargs: Any) -> Any:
-    with _python_dispatch._pop_mode_temporarily() as mode:
+    with _without_dispatch_mode() as mode:
         return mode.__torch_dispatch__(operator, (), args, kwargs)
 
 
@@ -150,12 +156,7 @@ def finished_work(result: Any) -> Any:
     """Return what a collective operator returns to say that it has ended with `result`."""
     future = torch.futures.Future()
     future.set_result(result)
-    return torch._C._distributed_c10d._create_work_from_future(future).boxed()
-
-
-def bucket_makers() -> List[Target]:
-    """Return the native functions in which DDP allocates the buckets for its gradients."""
-    return [_target(torch.distributed.Reducer, name) for name in ("__init__", "_rebuild_buckets")]
+    return _work_from_future(future).boxed()
 
 
 def is_in_backward() -> bool:
@@ -163,7 +164,7 @@ def is_in_backward() -> bool:
 
 
 def storage_use_count(storage: Any) -> int:
-    return _storage_use_count(storage._cdata)
+    return _storage_use_count(getattr(storage, _STORAGE_ADDRESS))
 
 
 _schemas_named = torch._C._jit_get_schemas_for_operator
@@ -175,6 +176,13 @@ def positional_arguments(operator: str) -> List[List[Tuple[str, str]]]:
     schemas = next(filter(None, (_schemas_named(f"aten::{name}") for name in spellings)), ())
     return [[(a.name, str(a.type)) for a in each.arguments if not a.kwarg_only] for each in schemas]
 
+
+if torch.distributed.is_available():
+    _work_from_future = torch._C._distributed_c10d._create_work_from_future
+    #: The native functions in which DDP allocates the buckets for its gradients.
+    BUCKET_MAKERS = [
+        _target(torch.distributed.Reducer, n) for n in ("__init__", "_rebuild_buckets")
+    ]
 
 # The attributes in which a module registers its members
 PARAMETERS, BUFFERS, SUBMODULES = (
@@ -216,7 +224,8 @@ native_functions: Dict[str, Any] = vars(torch._C)
 #: These are in `torch.serialization`, and are looked up only in a hollow run.
 OPEN_WRITER, OPEN_READER = "_open_zipfile_writer", "_open_zipfile_reader"
 SAVE, LEGACY_SAVE, LOAD = "_save", "_legacy_save", "_load"
-UNTYPED_STORAGE = "_untyped_storage"  # of a TypedStorage, whose public accessor warns
+#: What a TypedStorage wraps. Its public accessor warns.
+UNTYPED_STORAGE = _used_by(torch.TypedStorage.untyped, "_untyped_storage")
 
 #: Where a mesh keeps its device type. Before 2.10 that was a public attribute.
 MESH_DEVICE_TYPE = "_device_type"

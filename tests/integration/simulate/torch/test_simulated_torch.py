@@ -99,7 +99,14 @@ def test_flash_attention_on_an_old_card_fails_at_the_users_line(project):
     assert "needs compute capability 8.0, and the card has 7.5" in run.evidence
 
 
-@pytest.mark.parametrize("name", ["_C._is_any_autocast_enabled", "cuda._maybe_exchange_device"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "_C._is_any_autocast_enabled",
+        "cuda._maybe_exchange_device",
+        "autograd.forward_ad._current_level",
+    ],
+)
 def test_a_private_name_that_has_moved_is_a_named_limit(project, name):
     project.env["MOVED"] = name
     project.write(PROGRAMS / "moved_private_name.py")
