@@ -202,12 +202,24 @@ def _doubts(run: Run, interface: Interface) -> Iterator[Finding]:
         setting = "the marker's steps" if interface is Interface.PYTEST else "--steps"
         fix = f"Raise {setting}." if run.at_limit else "Let the job go on for longer."
         yield not_observed(message, evidence, fix)._replace(location=place)
-    if any(len(_errors_at(each)) > each.hollow.errors_before_last_step for each in trainers):
-        message = "The script caught the card's out-of-memory error, and made no step after that."
-        yield not_observed(message, fix="Remove the cause of that error, or let the job go on.")
+    yield from list(filter(None, map(_doubt_of_recovery, trainers)))[:1]
     if run.job.peak and not all(each.peak for each in trainers):
         message = "A process that trained did not report its peak."
         yield not_observed(message, fix="Let each process end by itself, on a card of its own.")
+
+
+def _doubt_of_recovery(trainer: Recording) -> Optional[Finding]:
+    """Doubt a script that caught out-of-memory errors, unless it then trained without any."""
+    places, training = _errors_at(trainer), trainer.hollow
+    if training.errors_before_peak not in (None, training.errors_before_last_step):
+        message = "The card runs out of memory for some batches, which the script may be skipping."
+        fix = "Make the largest batches smaller, as by a limit on their length."
+    elif len(places) > training.errors_before_last_step:
+        message = "The script caught the card's out-of-memory error, and made no step after that."
+        fix = "Remove the cause of that error, or let the job go on."
+    else:
+        return None
+    return not_observed(message, fix=fix)._replace(location=places[0])
 
 
 def _not_checked(run: Run, makeups: Sequence[Makeup]) -> Iterator[str]:
@@ -217,7 +229,7 @@ def _not_checked(run: Run, makeups: Sequence[Makeup]) -> Iterator[str]:
     if run.at_limit:
         yield f"whatever the script does after step {job.steps}"
     if job.steps and not job.evaluated:
-        yield "evaluation, which was not seen to run"
+        yield "evaluation, which was not seen to run after a step"
     if not job.steps:
         yield "training, since no optimizer step was seen"
     if any(makeup.compiled for makeup in makeups):

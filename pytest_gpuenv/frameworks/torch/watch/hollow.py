@@ -2,6 +2,7 @@
 
 A peak shows only once every optimizer has made its state, and has stepped again. So optimizers that
 share a backward pass make one step together, and the limit on steps waits for one that rarely does.
+It also waits after a caught out-of-memory error, to see whether that comes back.
 """
 
 import collections
@@ -13,7 +14,7 @@ import torch
 
 from pytest_gpuenv.core.finding import Location
 from pytest_gpuenv.core.frames import caller_location
-from pytest_gpuenv.watch.memory import STEPS_TO_PEAK, AwaitedOptimizer
+from pytest_gpuenv.watch.memory import STEPS_TO_PEAK, AwaitedOptimizer, HollowTraining
 from pytest_gpuenv.watch.recorder import Recorder
 from pytest_gpuenv.watch.recording import TRAINING, Recording
 
@@ -33,6 +34,7 @@ class HollowWatcher:
         self._recorder = recorder
         self._made_at: MutableMapping[Any, Optional[Location]] = weakref.WeakKeyDictionary()
         self._steps_of_weights: Counter[int] = collections.Counter()  # by id
+        self._steps_of_optimizers: MutableMapping[Any, int] = weakref.WeakKeyDictionary()
         self._in_latest_step: Set[int] = set()  # the ids of optimizers
         self._stepped_weights: Set[int] = set()  # the ids of those in the latest step
         self._has_new_gradients = True
@@ -73,7 +75,8 @@ class HollowWatcher:
         with self._recorder.guard(TRAINING):
             if recording and self._begins_a_step(optimizer):
                 awaited = recording.hollow.awaited_optimizers = list(self._awaited())
-                if not (awaited and 0 < recording.steps < _MOST_STEPS_AWAITED):
+                should_wait = awaited or errors_of_memory()
+                if not (should_wait and 0 < recording.steps < _MOST_STEPS_AWAITED):
                     self._recorder.about_to_step()
 
     def _after_step(self, optimizer: Any, *_: Any) -> None:
@@ -87,12 +90,20 @@ class HollowWatcher:
             self._has_new_gradients = False
             self._recorder.step()
         self._is_counted = True
+        if id(optimizer) not in self._in_latest_step:
+            self._steps_of_optimizers[optimizer] = self._steps_of_optimizers.get(optimizer, 0) + 1
         self._in_latest_step.add(id(optimizer))
         recording = self._recorder.recording
         if recording:
             self._count_weights(weights, recording)
-            recording.hollow.errors_before_last_step = errors_of_memory()
+            self._count_errors(optimizer, recording.hollow)
             recording.hollow.awaited_optimizers = list(self._awaited())
+
+    def _count_errors(self, optimizer: Any, training: HollowTraining) -> None:
+        training.errors_before_last_step = errors_of_memory()
+        has_shown_peak = self._steps_of_optimizers[optimizer] >= STEPS_TO_PEAK
+        if has_shown_peak and training.errors_before_peak is None:
+            training.errors_before_peak = training.errors_before_last_step
 
     def _count_weights(self, weights: Iterable[Any], recording: Recording) -> None:
         recording.may_offload = True

@@ -116,6 +116,18 @@ def test_a_script_that_skips_every_batch_does_not_fit(on_t4):
     assert on_t4("skips_what_is_too_large", TOO_LARGE).causes == ["out-of-memory"]
 
 
+def test_a_script_that_keeps_skipping_batches_earns_no_yes(on_t4):
+    run = on_t4("skips_most_batches", TOO_LARGE)
+    assert (run.status, run.verdict) == (3, ("not-observed", "loss = model(rows).mean()"))
+    assert "for some batches" in run.finding()["message"]
+
+
+@slow
+def test_a_search_whose_attempts_make_one_step_is_judged_by_its_last(on_t4):
+    run = on_t4("runs_out_beside_its_state")
+    assert (run.status, "ran out of memory 3 times" in run.finding()["message"]) == (0, True)
+
+
 @slow
 def test_an_error_that_is_only_swallowed_earns_no_yes(fit, on_t4):
     run = fit("--gpu=T4", "--min-steps=0", "jobs.py", "skips_its_inference", TOO_LARGE)

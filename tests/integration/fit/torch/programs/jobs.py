@@ -1,6 +1,7 @@
 """Jobs at a real size: jobs.py NAME [BATCH]. A row of a batch takes 1 MiB at the peak."""
 
 import contextlib
+import itertools
 import os
 import sys
 
@@ -79,6 +80,25 @@ def skips_what_is_too_large(batch):
             step(model, optimizer, batch)
         except torch.OutOfMemoryError:
             print("skipping a batch")
+
+
+def skips_most_batches(batch):
+    model = network()
+    optimizer = torch.optim.AdamW(model.parameters())
+    for size in itertools.cycle([batch, batch, 8, 8, 8, 8, batch, batch, batch, batch]):
+        with contextlib.suppress(torch.OutOfMemoryError):
+            step(model, optimizer, size)
+
+
+def runs_out_beside_its_state(batch):
+    """Each of the first attempts has room for one step, and fails in its second."""
+    for ballast in 2**40, 2**40, 2**40, 0:
+        model = network()
+        optimizer = torch.optim.AdamW(model.parameters())
+        with contextlib.suppress(torch.OutOfMemoryError):
+            while True:
+                step(model, optimizer, batch)
+                torch.empty(ballast, device="cuda")
 
 
 def skips_its_inference(batch):
