@@ -2,7 +2,12 @@
 
 import bisect
 import functools
+import json
+import os
 import statistics
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from support import memory
@@ -11,10 +16,16 @@ from support.null_driver import TORCH, build_stack
 from pytest_gpuenv.core.cards import Cards
 from pytest_gpuenv.fit.verdict import Need, Verdict
 
+LAYERS = Path(__file__).with_name("programs") / "operator_peaks.py"
+
 
 @pytest.fixture(scope="module")
-def on_null_driver(tmp_path_factory):
-    stack = build_stack(tmp_path_factory.mktemp("null_driver"), TORCH)
+def stack(tmp_path_factory):
+    return build_stack(tmp_path_factory.mktemp("null_driver"), TORCH)
+
+
+@pytest.fixture(scope="module")
+def on_null_driver(stack):
     return functools.partial(memory.on_null_driver, stack)
 
 
@@ -72,3 +83,17 @@ def test_no_verdict_is_wrong_on_a_card_close_to_the_need(on_null_driver, predict
     assert {error for _, error in seen} == {"ran", memory.OUT_OF_MEMORY}
     assert seen.get((Verdict.FITS, memory.OUT_OF_MEMORY)) is None
     assert seen.get((Verdict.DOES_NOT_FIT, "ran")) is None
+
+
+def test_no_single_layer_is_counted_too_low(stack, tmp_path):
+    def peaks(variables):
+        file = tmp_path / "peaks.json"
+        subprocess.run([sys.executable, LAYERS, file], env={**os.environ, **variables}, check=True)
+        return json.loads(file.read_text())
+
+    real = peaks(memory.null_card(stack, (8, 0)))
+    errors = {
+        name: peak / real[name] - 1 for name, peak in peaks(memory.hollow_card((8, 0))).items()
+    }
+    assert {name: error for name, error in errors.items() if not -0.02 < error < 0.35} == {}
+    assert statistics.median(map(abs, errors.values())) <= 0.01

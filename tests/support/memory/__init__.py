@@ -30,10 +30,14 @@ _READ_LATE = "PYTORCH_CUDA_ALLOC_CONF", "STAND_IN_CAPABILITY", "STAND_IN_CARD_MB
 
 
 def on_null_driver(stack, name, megabytes=ROOMY_MEGABYTES):
+    return null_card(stack, PROGRAMS[name].capability, megabytes)
+
+
+def null_card(stack, capability, megabytes=ROOMY_MEGABYTES):
     """Return the variables that put a program on the null driver. `stack` is `build_stack`'s."""
     return {
         **stack,
-        "STAND_IN_CAPABILITY": "{}{}".format(*PROGRAMS[name].capability),
+        "STAND_IN_CAPABILITY": "{}{}".format(*capability),
         "STAND_IN_CARD_MB": str(megabytes),
         "STAND_IN_LARGEST_COPY": str(1 << 20),
         "TORCH_CPP_LOG_LEVEL": "ERROR",  # The allocator warns each time that the card is full.
@@ -41,7 +45,11 @@ def on_null_driver(stack, name, megabytes=ROOMY_MEGABYTES):
 
 
 def on_simulator(name, capability=None):
-    cards = Cards(capability=capability or PROGRAMS[name].capability, memory=ROOMY_MEGABYTES << 20)
+    return hollow_card(capability or PROGRAMS[name].capability)
+
+
+def hollow_card(capability):
+    cards = Cards(capability=capability, memory=ROOMY_MEGABYTES << 20)
     return {**variables_for(Device.SIMULATED, cards), hollow.VARIABLE: str(hollow.Hollow.UNLIMITED)}
 
 

@@ -10,8 +10,8 @@ from .tensors import Layout
 
 __tracebackhide__ = True
 _META = torch.device("meta")
-# The storage of such a loss keeps the size that it had before the mean was taken.
-_KEEP_THEIR_ELEMENTS = names("mse_loss smooth_l1_loss binary_cross_entropy")
+# Such a result is first made at the size of the input, and its storage does not shrink with it.
+_KEEP_THEIR_ELEMENTS = names("mse_loss smooth_l1_loss binary_cross_entropy col2im im2col")
 
 
 class Predictor:

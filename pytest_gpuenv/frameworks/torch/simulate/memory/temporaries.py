@@ -155,6 +155,11 @@ def _roll(_: Any, tensor: Any, shifts: Any, *rest: Any) -> List[int]:
     return [tensor.nbytes] if len(shifts) > 1 else []  # It rolls one dimension at a time.
 
 
+def _columns(result: Any, tensor: Any, *rest: Any) -> List[int]:
+    """The result of `fold` or `unfold` starts at the size of the input, and is then resized."""
+    return [*_copies(tensor), tensor.nbytes if result.nbytes > tensor.nbytes else 0]
+
+
 def _copies_of_first(count: int) -> Temporaries:
     return lambda _, *args: _copies(*args[:count])
 
@@ -182,7 +187,8 @@ TEMPORARIES = {
     **_for("_cdist_backward _pdist_backward", _distances_backward),
     **_for("count_nonzero", _for_each_element(9)),
     **_for("multinomial", _for_each_element(4)),
-    **_for("_ctc_loss_backward", _for_each_element(4, position=6)),
+    **_for("_ctc_loss_backward", _for_each_element(8, position=6)),
+    **_for("masked_scatter masked_scatter_", _for_each_element(8)),
     **_for("median nanmedian", _median),
     **_for("randperm", lambda result, *_: [5 * result.nbytes]),
     **_for("linalg_vector_norm", _reducing(4, dimensions_at=2)),
@@ -190,8 +196,10 @@ TEMPORARIES = {
     **_for("sort", _sort),
     **_for("index_put index_put_ _index_put_impl_", _index_put),
     **_for("roll", _roll),
-    **_for("im2col col2im _fft_c2r native_group_norm", _copies_of_first(1)),
+    **_for("im2col col2im", _columns),
+    **_for("_fft_c2r native_group_norm", _copies_of_first(1)),
     **_for("mse_loss smooth_l1_loss huber_loss", _mean_of_elements),
     **_for("_softmax _log_softmax native_layer_norm nll_loss_forward", _copies_of_first(1)),
-    **_for("_log_softmax_backward_data native_layer_norm_backward", _copies_of_first(2)),
+    **_for("_log_softmax_backward_data", _copies_of_first(2)),
+    **_for("native_layer_norm_backward native_group_norm_backward", _copies_of_first(2)),
 }
