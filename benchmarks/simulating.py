@@ -10,7 +10,7 @@ from pytest_gpuenv.core.cards import Cards
 from pytest_gpuenv.core.settings import Device
 from pytest_gpuenv.supervise.devices import variables_for
 
-ROUNDS = 15
+ROUNDS = 45
 STEPS = {"tiny MLP": 200, "transformer": 2}
 
 

@@ -24,7 +24,8 @@ OLDEST = "2.5"
 _PARTS = (
     *("cuda", "methods", "native_code", "compiling", "distributed", "meshes"),
     *("autocast", "attention", "recurrent", "layers"),
-    *("memory.api", "memory.dispatch", "memory.makeup", "hollow.checkpoints", "mode"),
+    *("memory.api", "memory.dispatch", "memory.makeup", "memory.host"),
+    *("hollow.checkpoints", "mode"),
 )
 
 

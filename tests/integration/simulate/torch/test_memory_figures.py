@@ -8,7 +8,7 @@ PROGRAM = Path(__file__).with_name("programs") / "memory_figures.py"
 def test_the_figures_are_true_and_leave_the_run_conclusive(project):
     project.write(PROGRAM)
     run = project.run("--gpu-device=simulated", "--gpu-cards=2xT4")
-    assert list(run.outcomes.values()) == ["passed"] * 7, run.output
+    assert list(run.outcomes.values()) == ["passed"] * 10, run.output
     assert (run.status, run.causes) == (0, [])
 
 

@@ -52,6 +52,8 @@ class Account:
         self.events_before_peak = 0
         self.ran_out_at: List[Line] = []
         self._has_just_run_out = False
+        #: Requests may wait while they are sure to succeed: up to this, with `slack` for each.
+        self.sure_room = self.slack = 0
 
     def allocate(self, allocation: Allocation) -> None:
         allocator = self.allocator
@@ -73,6 +75,14 @@ class Account:
         if allocator.reserved > self.peak_reserved:
             self.peak_reserved = allocator.reserved
 
+    def measure_room(self) -> None:
+        """A request takes at most twice its size, and one segment, from the driver."""
+        allocator = self.allocator
+        if allocator.limit is not None and not HOLLOW:  # A hollow run's history must be up to date.
+            allowed = allocator.limit if allocator.allowed is None else allocator.allowed
+            self.sure_room = (min(allocator.limit, allowed) - allocator.reserved) // 2
+            self.slack = allocator.settings.large_segment_size // 2
+
     def _forget_the_failed_attempt(self) -> None:
         """Judge code that catches the error by what it does next, such as a smaller batch."""
         still_live = (each for each in dict.fromkeys(self.history) if each in self.live)
@@ -89,8 +99,9 @@ class Account:
 
 by_card: Dict[int, Account] = collections.defaultdict(Account)
 _lock = threading.RLock()
-# The garbage collector may free a tensor in the middle of an allocation, so frees wait here.
-_freed: Deque[Allocation] = collections.deque()
+# Frees wait here, since the garbage collector may free a tensor in the middle of an allocation.
+# So do requests that cannot fail, which the allocator serves several times as fast in a batch.
+_waiting: Deque[Allocation] = collections.deque()
 
 
 class Lease:
@@ -101,25 +112,33 @@ class Lease:
     def __init__(self, card: int, size: int, line: Line = NO_LINE, part: str = ACTIVATIONS) -> None:
         allocation = Allocation(card, size, line, part)
         with _lock:
-            _settle()
-            by_card[card].allocate(allocation)
+            account = by_card[card]
+            account.sure_room -= size + account.slack
+            if account.sure_room > 0:
+                _waiting.append(allocation)
+            else:
+                _settle()
+                account.allocate(allocation)
+                account.measure_room()
         self.allocation = allocation
 
-    def __del__(self, freed: Deque[Allocation] = _freed) -> None:
+    def __del__(self, waiting: Deque[Allocation] = _waiting) -> None:
         if hasattr(self, "allocation"):  # It has none if the card was full.
-            freed.append(self.allocation)
+            waiting.append(self.allocation)
 
 
 def _settle() -> None:
-    while _freed:
-        allocation = _freed.popleft()
-        by_card[allocation.card].free(allocation)
+    while _waiting:
+        allocation = _waiting.popleft()
+        account = by_card[allocation.card]
+        (account.free if allocation in account.live else account.allocate)(allocation)
 
 
 def allocator_of(card: int) -> Allocator:
-    """Return a card's allocator, which knows of every tensor that has been freed so far."""
+    """Return a card's allocator, which knows of every tensor that was made or freed so far."""
     with _lock:
         _settle()
+        by_card[card].sure_room = 0  # The caller may change the settings.
         return by_card[card].allocator
 
 
@@ -153,13 +172,15 @@ def holding(card: int, sizes: Iterable[int], line: Line = NO_LINE) -> Iterator[N
 
 
 def use_briefly(card: int, sizes: Sequence[int], line: Line) -> None:
-    if sizes:
+    if any(sizes):
         with holding(card, sizes, line):
             pass
 
 
 def require_room(card: int, size: int) -> None:
     """Raise CUDA's error if no allocator could find `size` bytes, before the CPU tries to."""
+    if size < by_card[card].sure_room:
+        return
     allocator = allocator_of(card)
     if allocator.limit is not None and size > allocator.limit - allocator.allocated:
         Lease(card, size)
@@ -168,6 +189,7 @@ def require_room(card: int, size: int) -> None:
 def peak() -> Optional[Peak]:
     """Return the peak of this process's fullest card, or None if it has used no card."""
     with _lock:
+        _settle()
         used = [each for each in by_card.values() if each.peak_reserved]
     if not (used and runtime.has_started()):  # A loader's worker inherits the accounts.
         return None

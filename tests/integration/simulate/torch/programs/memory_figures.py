@@ -1,5 +1,6 @@
 """What `torch.cuda` says of memory on two T4s. The figures are those of PyTorch's own allocator."""
 
+import contextlib
 import os
 
 import pytest
@@ -80,6 +81,15 @@ def test_a_fraction_of_one_card_runs_out(empty):
         with pytest.raises(error):
             cuda.set_per_process_memory_fraction(fraction)
     cuda.set_per_process_memory_fraction(1.0, 1)
+
+
+@pytest.mark.parametrize(("mib", "count"), [(7, 2 * 735), (11, 1225), (1000, 14)])
+def test_the_very_request_that_fills_the_card_fails(empty, mib, count):
+    kept = []
+    with contextlib.suppress(cuda.OutOfMemoryError):
+        while len(kept) < 2 * count:
+            kept.append(torch.empty_like(kept[0]) if kept else on_card(mib))
+    assert len(kept) == count
 
 
 def test_newer_names_give_the_same(empty):
