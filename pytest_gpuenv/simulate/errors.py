@@ -69,12 +69,12 @@ def note_limit(feature: str, *evidence: str) -> None:
     limit_log.add(limit_finding(feature, caller_location())._replace(evidence=evidence))
 
 
-def note_unmodelled(library: str, location: Optional[Location] = None) -> None:
-    """Log that a hollow run uses a library whose memory is unknown, at the first line that does."""
-    message = f"The job uses {library}, whose memory on the card is not modelled."
+def note_unmodelled(feature: str, location: Optional[Location] = None) -> None:
+    """Log that a hollow run uses something whose memory is unknown, at the first line that does."""
+    message = f"The job uses {feature}, whose memory on the card is not modelled."
     if hollow_run() and all(each.message != message for each in limit_log.met()):
         limit_log.add(
-            limit_finding(library, location or caller_location())._replace(message=message)
+            limit_finding(feature, location or caller_location())._replace(message=message)
         )
 
 

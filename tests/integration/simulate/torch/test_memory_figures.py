@@ -49,5 +49,5 @@ def test_other_allocators_are_limits_of_a_hollow_run(project):
     project.env.update(GPUENV_HOLLOW="limited", PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync")
     output = project.gpuenv("--device=simulated", "train.py").output
     for named in "torch.cuda.MemPool", "pluggable allocator", "option backend:cudaMallocAsync":
-        assert f"{named}, whose use of memory is not modelled" in output
+        assert f"{named}, whose memory on the card is not modelled" in output
     assert "] cudaMallocAsync" in output

@@ -7,10 +7,9 @@ import re
 import sys
 from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 
-from pytest_gpuenv.core.hollow import hollow_run
 from pytest_gpuenv.core.versions import older
 from pytest_gpuenv.simulate import runtime
-from pytest_gpuenv.simulate.errors import note_limit, refusal
+from pytest_gpuenv.simulate.errors import note_unmodelled, refusal
 
 __tracebackhide__ = True
 MIB = 1024**2
@@ -69,12 +68,6 @@ def settings_in_force() -> Settings:
 def change_settings(text: str) -> Settings:
     """Apply `text` to the settings in force, as `_set_allocator_settings` does."""
     return _enforce(parse_settings(text, settings_in_force()))
-
-
-def note_unmodelled(what: str) -> None:
-    """Withhold the verdict on memory. Other runs do not depend on the allocator's exact ways."""
-    if hollow_run():
-        note_limit(f"{what}, whose use of memory is not modelled")
 
 
 def _enforce(settings: Settings) -> Settings:

@@ -8,14 +8,14 @@ from typing import Any, Dict, Iterator, Tuple
 import torch
 
 from pytest_gpuenv.simulate import runtime
-from pytest_gpuenv.simulate.errors import limit
+from pytest_gpuenv.simulate.errors import limit, note_unmodelled
 from pytest_gpuenv.simulate.start import replace_public, returning
 
 from .. import private
 from ..tags import card_named
 from . import accounts
 from .allocator import Allocator
-from .allocator_settings import change_settings, loaded_backend, note_unmodelled
+from .allocator_settings import change_settings, loaded_backend
 
 __tracebackhide__ = True
 _FIGURES = {
