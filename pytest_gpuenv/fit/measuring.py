@@ -209,11 +209,13 @@ def _doubts(run: Run, interface: Interface) -> Iterator[Finding]:
 
 
 def _doubt_of_recovery(trainer: Recording) -> Optional[Finding]:
-    """Doubt a script that caught out-of-memory errors, unless it then trained without any."""
+    """Doubt a script that caught out-of-memory errors, unless it then started over and trained."""
     places, training = _errors_at(trainer), trainer.hollow
-    if training.errors_before_peak not in (None, training.errors_before_last_step):
-        message = "The card runs out of memory for some batches, which the script may be skipping."
-        fix = "Make the largest batches smaller, as by a limit on their length."
+    if training.stepped_past_an_error and places:
+        message = "The script caught the card's out-of-memory error, and may be skipping that work."
+        fix = (
+            "Make that batch smaller. If the script finds a size by itself, start it at that size."
+        )
     elif len(places) > training.errors_before_last_step:
         message = "The script caught the card's out-of-memory error, and made no step after that."
         fix = "Remove the cause of that error, or let the job go on."

@@ -142,7 +142,7 @@ def decide(
     need, is_sound = measured.need_on(cards), Outcome.of(measured.findings) is Outcome.PASSED
 
     def answer(verdict: Verdict, *first: Finding) -> Answer:
-        caught = _caught(need.makeup.ran_out) if need and not measured.met_a_limit else []
+        caught = _caught(need.makeup.ran_out) if need and verdict is not Verdict.UNKNOWN else []
         return Answer(verdict, cards, [*first, *measured.findings, *caught], measured)
 
     if measured.met_a_limit:
@@ -230,5 +230,6 @@ def _caught(errors_at: Sequence[Location]) -> List[Finding]:
         return []
     times = "once" if len(errors_at) == 1 else counted(len(errors_at), "time")
     message = f"The card ran out of memory {times}. The script caught that, and went on."
-    fix = "The verdict is on what the script did then, such as training with a smaller batch."
-    return [Finding(OUT_OF_MEMORY, message, (), errors_at[0], fix, Severity.WARNING)]
+    evidence = ["the verdict is on what it did then, such as training with a smaller batch"]
+    fix = "Start it at the size that it arrived at."
+    return [Finding(OUT_OF_MEMORY, message, evidence, errors_at[0], fix, Severity.WARNING)]

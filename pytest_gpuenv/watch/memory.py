@@ -44,8 +44,7 @@ class HollowTraining:
         self.trained_bytes = 0  # of the weights that were stepped
         # Beside the number of out-of-memory errors, these show whether the job went on after them.
         self.errors_before_last_step = self.errors_before_last_operation = 0
-        # Until an optimizer has shown its peak, errors may be a search for a batch that fits.
-        self.errors_before_peak: Optional[int] = None
+        self.stepped_past_an_error = False  # without starting over, as with a new loader
 
 
 class Makeup(NamedTuple):

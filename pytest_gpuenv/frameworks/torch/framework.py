@@ -29,7 +29,10 @@ CALLS = LibraryCalls(
         "torch.jit._serialization:save",
         "torch.serialization:save",
     ),
-    evaluates=("torch.nn.modules.module:Module.eval",),
+    evaluates=(
+        "torch.nn.modules.module:Module.eval",
+        "transformers.modeling_utils:PreTrainedModel.eval",
+    ),
     launches_kernels=(
         "torch._inductor.output_code:CompiledFxGraph.__call__",
         "torch.cuda.graphs:CUDAGraph.replay",

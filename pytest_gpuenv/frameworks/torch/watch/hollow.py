@@ -2,7 +2,7 @@
 
 A peak shows only once every optimizer has made its state, and has stepped again. So optimizers that
 share a backward pass make one step together, and the limit on steps waits for one that rarely does.
-It also waits after a caught out-of-memory error, to see whether that comes back.
+It also waits after a caught out-of-memory error, so that a search for a batch size can end.
 """
 
 import collections
@@ -34,16 +34,17 @@ class HollowWatcher:
         self._recorder = recorder
         self._made_at: MutableMapping[Any, Optional[Location]] = weakref.WeakKeyDictionary()
         self._steps_of_weights: Counter[int] = collections.Counter()  # by id
-        self._steps_of_optimizers: MutableMapping[Any, int] = weakref.WeakKeyDictionary()
         self._in_latest_step: Set[int] = set()  # the ids of optimizers
         self._stepped_weights: Set[int] = set()  # the ids of those in the latest step
         self._has_new_gradients = True
         self._is_counted = False
+        self._errors_before_fresh_start = 0
 
     def attach(self) -> None:
         around_steps(self._recorder, self._before_step, self._after_step)
         watch_backward(self._recorder, self._note_backward, self._note_backward)
         self._recorder.wrap(torch.optim.Optimizer, "__init__", self._made)
+        self._recorder.wrap(torch.utils.data.DataLoader, "__init__", self._start_afresh)
 
     def watch_keras(self) -> None:
         keras = sys.modules["keras"]
@@ -59,9 +60,15 @@ class HollowWatcher:
         return result
 
     def _made(self, original: Callable[..., None], optimizer: Any, *args: Any, **kw: Any) -> None:
-        original(optimizer, *args, **kw)
+        self._start_afresh(original, optimizer, *args, **kw)
         with self._recorder.guard(TRAINING):
             self._made_at[optimizer] = caller_location()
+
+    def _start_afresh(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        """A new optimizer or loader tells a search for a batch size from a loop that skips some."""
+        original(*args, **kwargs)
+        with self._recorder.guard(TRAINING):
+            self._errors_before_fresh_start = errors_of_memory()
 
     def _note_backward(self, *_: Any, **__: Any) -> None:
         self._recorder.gradients()
@@ -90,20 +97,17 @@ class HollowWatcher:
             self._has_new_gradients = False
             self._recorder.step()
         self._is_counted = True
-        if id(optimizer) not in self._in_latest_step:
-            self._steps_of_optimizers[optimizer] = self._steps_of_optimizers.get(optimizer, 0) + 1
         self._in_latest_step.add(id(optimizer))
         recording = self._recorder.recording
         if recording:
             self._count_weights(weights, recording)
-            self._count_errors(optimizer, recording.hollow)
+            self._count_errors(recording.hollow)
             recording.hollow.awaited_optimizers = list(self._awaited())
 
-    def _count_errors(self, optimizer: Any, training: HollowTraining) -> None:
+    def _count_errors(self, training: HollowTraining) -> None:
         training.errors_before_last_step = errors_of_memory()
-        has_shown_peak = self._steps_of_optimizers[optimizer] >= STEPS_TO_PEAK
-        if has_shown_peak and training.errors_before_peak is None:
-            training.errors_before_peak = training.errors_before_last_step
+        if training.errors_before_last_step > self._errors_before_fresh_start:
+            training.stepped_past_an_error = True
 
     def _count_weights(self, weights: Iterable[Any], recording: Recording) -> None:
         recording.may_offload = True

@@ -116,10 +116,29 @@ def test_a_script_that_skips_every_batch_does_not_fit(on_t4):
     assert on_t4("skips_what_is_too_large", TOO_LARGE).causes == ["out-of-memory"]
 
 
-def test_a_script_that_keeps_skipping_batches_earns_no_yes(on_t4):
-    run = on_t4("skips_most_batches", TOO_LARGE)
+def test_a_script_that_skips_batches_earns_no_yes(on_t4):
+    run = on_t4("skips_its_longest_batches", TOO_LARGE)
     assert (run.status, run.verdict) == (3, ("not-observed", "loss = model(rows).mean()"))
-    assert "for some batches" in run.finding()["message"]
+    assert "may be skipping" in run.finding()["message"]
+
+
+@slow
+def test_a_search_may_keep_its_optimizer_and_fail_late(on_t4):
+    assert on_t4("searches_with_new_loaders", TOO_LARGE).status == 0
+
+
+@slow
+def test_lightnings_probes_earn_no_yes(on_t4):
+    run = on_t4("searches_in_lightning")
+    assert (run.status, "search for a batch size" in run.finding()["message"]) == (3, True)
+
+
+@slow
+@pytest.mark.parametrize("job", ["evaluates_in_a_trainer", "in_lightning"])
+def test_a_trainer_that_evaluates_between_steps_keeps_its_verdict(on_t4, job):
+    run = on_t4(job)
+    assert (run.status, run.report["steps"]) == (0, 3)
+    assert not any("evaluation" in gap for gap in run.report["not_checked"])
 
 
 @slow

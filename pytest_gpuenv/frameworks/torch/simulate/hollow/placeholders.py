@@ -12,7 +12,7 @@ import sys
 import threading
 import traceback
 from types import CodeType, FrameType
-from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import torch
 
@@ -43,11 +43,19 @@ class _ThreadState(threading.local):
     is_printing = False
 
 
+class _Read(NamedTuple):
+    """Python has got an array or a count. The functions are as `_identity` names them."""
+
+    location: Location
+    reader: Any  # the user's innermost function
+    library: Any  # the function that it had called, if the numbers have yet to return from there
+
+
 class _Step:
     """What has happened since the last backward pass."""
 
     has_begun = False  # A batch has reached the card, or a layer has run.
-    read: Optional[Tuple[Location, Any]] = None
+    read: Optional[_Read] = None
 
 
 _thread, _step = _ThreadState(), _Step()
@@ -106,22 +114,34 @@ def note_read(tensor: Any) -> None:
         _counts_read_at[:] = [location]
     is_a_length = taint == CHOICE and torch.is_grad_enabled()  # An evaluation counts right answers.
     if location and (tensor.numel() > 1 or is_a_length) and _step.has_begun:
-        _step.read = location, _identity(next(filter(_is_users, _frames())))
+        _step.read = _read_at(location, is_in_model)
+
+
+def _read_at(location: Location, is_in_model: bool) -> _Read:
+    callers = (each for each in _frames() if not is_our_file(each.f_code.co_filename))
+    library = None
+    for frame in callers:
+        if _is_users(frame):
+            break
+        library = None if is_in_model else _identity(frame)
+    return _Read(location, _identity(frame), library)
 
 
 def note_skipped(name: str, args: Sequence[Any]) -> None:
     """Notice a function that reads an array or a count, and then trains before any backward pass.
 
     It may have chosen its samples or its length by that. Logging comes after the last layer.
+    A trainer that evaluates and then trains within one call has shown the user's code nothing.
     """
     if name in _LAYERS and private.is_in_backward():
         _step.has_begun, _step.read = False, None
     elif name in _LAYERS or name == "randn" or (name == "_to_copy" and card_of(args[0]) < 0):
         _step.has_begun = True
     if name in _LAYERS and _step.read and torch.is_grad_enabled():
-        (location, reader), _step.read = _step.read, None
-        if reader in map(_identity, _frames()):
-            _note(_BRANCH, f"it reads results at {location}, and trains on what may follow")
+        read, _step.read = _step.read, None
+        running = set(map(_identity, _frames()))
+        if read.reader in running and read.library not in running:
+            _note(_BRANCH, f"it reads results at {read.location}, and trains on what may follow")
 
 
 def note_unknown_operator(operator: Any, tensors: List[Any]) -> None:

@@ -94,6 +94,8 @@ def install() -> None:
     patch_once_imported("transformers.quantizers.base", _watch_quantizers)
     patch_once_imported("transformers.modeling_utils", _watch_attention)
     patch_once_imported("unsloth", lambda _: note_unmodelled("Unsloth"))  # The import patches much.
+    for package in "lightning.pytorch", "pytorch_lightning":
+        patch_once_imported(f"{package}.callbacks.batch_size_finder", _watch_batch_size_finder)
     on_failure.append(_explain_failure)
 
 
@@ -169,6 +171,12 @@ def _watch_attention(module: Any) -> None:
         original(model, config, *args, **kwargs)
 
     wrap(module.PreTrainedModel, "__init__", init)
+
+
+def _watch_batch_size_finder(module: Any) -> None:
+    """It begins with the smallest batch, so the first steps say nothing of the job."""
+    use = functools.partial(_use, "Lightning's search for a batch size")
+    wrap(module.BatchSizeFinder, "scale_batch_size", use)
 
 
 def _explain_failure(error: BaseException) -> None:

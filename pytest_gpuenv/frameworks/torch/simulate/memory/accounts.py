@@ -76,7 +76,7 @@ class Account:
             self.peak_reserved = allocator.reserved
 
     def measure_room(self) -> None:
-        """A request takes at most twice its size, and one segment, from the driver."""
+        """Work out how much may wait. A request reserves at most twice its size and a segment."""
         allocator = self.allocator
         if allocator.limit is not None and not HOLLOW:  # A hollow run's history must be up to date.
             allowed = allocator.limit if allocator.allowed is None else allocator.allowed
@@ -128,6 +128,7 @@ class Lease:
 
 
 def _settle() -> None:
+    """Serve all that waits. An allocation is there once as a request, and later as a free."""
     while _waiting:
         allocation = _waiting.popleft()
         account = by_card[allocation.card]

@@ -1,7 +1,6 @@
 """Jobs at a real size: jobs.py NAME [BATCH]. A row of a batch takes 1 MiB at the peak."""
 
 import contextlib
-import itertools
 import os
 import sys
 
@@ -82,12 +81,64 @@ def skips_what_is_too_large(batch):
             print("skipping a batch")
 
 
-def skips_most_batches(batch):
+def skips_its_longest_batches(batch):
     model = network()
     optimizer = torch.optim.AdamW(model.parameters())
-    for size in itertools.cycle([batch, batch, 8, 8, 8, 8, batch, batch, batch, batch]):
+    for size in [batch] * 2 + [8] * 30:
         with contextlib.suppress(torch.OutOfMemoryError):
             step(model, optimizer, size)
+
+
+def searches_with_new_loaders(batch):
+    model = network()
+    optimizer = torch.optim.AdamW(model.parameters())
+    for size in batch, 8:
+        with contextlib.suppress(torch.OutOfMemoryError):
+            for rows in torch.utils.data.DataLoader([8, 8, size] * 9, batch_size=None):
+                step(model, optimizer, rows)
+
+
+def evaluates_in_a_trainer(batch):
+    import transformers
+
+    config = transformers.GPT2Config(n_layer=1)
+    rows = [dict.fromkeys(["input_ids", "labels"], torch.arange(64))] * 64
+    options = transformers.TrainingArguments("out", eval_strategy="steps", eval_steps=1)
+    model = transformers.GPT2LMHeadModel(config)
+    transformers.Trainer(model, options, train_dataset=rows, eval_dataset=rows).train()
+
+
+def in_lightning(batch, searches=False):
+    import lightning
+    from lightning.pytorch.tuner import Tuner
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layers, self.batch_size = network("cpu"), 32
+
+        def training_step(self, rows):
+            return self.layers(rows).mean()
+
+        def validation_step(self, rows):
+            self.log("loss", self.layers(rows).mean())
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters())
+
+        def train_dataloader(self):
+            return torch.utils.data.DataLoader(torch.zeros(64, WIDTH), self.batch_size)
+
+        val_dataloader = train_dataloader
+
+    model, trainer = Model(), lightning.Trainer(max_epochs=5)
+    if searches:
+        Tuner(trainer).scale_batch_size(model)
+    trainer.fit(model)
+
+
+def searches_in_lightning(batch):
+    in_lightning(batch, searches=True)
 
 
 def runs_out_beside_its_state(batch):

@@ -5,6 +5,7 @@ import functools
 import math
 import threading
 
+import numpy
 import psutil
 import pytest
 import torch
@@ -169,6 +170,13 @@ def test_samples_that_the_host_chose_by_results_are_a_limit(limits, is_before_tr
         (model(large()) if is_before_training else scores).sum().backward()
         scores[0].tolist()
     assert ("trains on what may follow" in take(limits)) is is_before_training
+
+
+def test_numbers_that_a_library_read_and_returned_are_a_limit(limits):
+    model = nn.Linear(1024, 1024).cuda()
+    numpy.median(model(large()).detach().cpu())
+    model(large()).sum().backward()
+    assert "trains on what may follow" in take(limits)
 
 
 def test_a_length_that_is_read_from_a_batch_is_a_limit(limits):
