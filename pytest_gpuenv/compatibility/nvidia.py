@@ -110,6 +110,12 @@ def toolkit_code(cuda: Optional[str], least: str = "") -> GpuCode:
     return GpuCode(targets)
 
 
+def library_files(cuda: Optional[str], names: Sequence[str]) -> List[str]:
+    """Return the file names of libraries such as "cublas" in a version of CUDA, if it is known."""
+    endings = facts("cuda")["libraries"].get(major(cuda))
+    return [f"lib{name}.so.{endings[name]}" for name in names] if endings else []
+
+
 def least_driver(cuda: Optional[str], system: str) -> Optional[str]:
     """Return the oldest driver that runs a version of CUDA."""
     table = facts("cuda")

@@ -3,15 +3,16 @@
 import re
 from pathlib import Path
 
-from pytest_gpuenv.compatibility.nvidia import toolkit_code
+from pytest_gpuenv.compatibility.nvidia import library_files, toolkit_code
 from pytest_gpuenv.core.build import Build
 from pytest_gpuenv.core.packaging import Packaging
 from pytest_gpuenv.core.versions import major, older
 from pytest_gpuenv.probe.elf import read_binary
 from pytest_gpuenv.probe.environment import Environment
 
-# The extension modules that link CUDA's libraries.
-_BINARIES = ("api/runtime", "libs/cublas", "libs/curand", "libs/cusolver", "libs/cusparse")
+# An extension module of CuPy links each of these. From 14.3, nvmath-python opens them instead.
+_LIBRARIES = ("cublas", "curand", "cusolver", "cusparse")
+_BINARIES = ("api/runtime", *(f"libs/{name}" for name in _LIBRARIES))
 
 
 class CupyPackaging(Packaging):
@@ -27,6 +28,9 @@ class CupyPackaging(Packaging):
         backends = folder.with_name("cupy_backends") / "cuda"
         paths = [path for name in _BINARIES for path in backends.glob(f"{name}.*so")]
         binaries = list(filter(None, map(read_binary, paths)))
+        libraries = {name for binary in binaries for name in binary.cuda_libraries}
+        if owner and owner.least_required("nvmath-python"):
+            libraries.update(library_files(cuda, _LIBRARIES))
         finds_wheels = owner and owner.least_required("cuda-pathfinder")
         return Build(
             self,
@@ -34,7 +38,7 @@ class CupyPackaging(Packaging):
             has_cuda=True,
             cuda=cuda,
             code=toolkit_code(cuda) if cuda else None,  # It compiles kernels as it runs.
-            libraries=sorted({name for binary in binaries for name in binary.cuda_libraries}),
+            libraries=sorted(libraries),
             rpath=binaries[0].rpath if binaries else (),
             preloads=env.wheel_folders("lib") if finds_wheels else (),
         )

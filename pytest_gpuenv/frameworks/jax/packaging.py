@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Dict, Iterator, List, Optional, Sequence, Tuple
 
-from pytest_gpuenv.compatibility.nvidia import toolkit_code
+from pytest_gpuenv.compatibility.nvidia import library_files, toolkit_code
 from pytest_gpuenv.compatibility.published import Published, published, release_of
 from pytest_gpuenv.core.build import Build, Evidence, GpuCode, Release, Wanted
 from pytest_gpuenv.core.files import text_of
@@ -19,12 +19,9 @@ if TYPE_CHECKING:
 # Up to 0.4.29, the usual CUDA build was a jaxlib with a label, from this page.
 _OLD_BUILDS = "https://storage.googleapis.com/jax-releases/jax_cuda_releases.html"
 _FIRST_AS_PLUGIN, _FIRST_WITH_WHEELS = "0.4.30", "0.4.7"
-# The libraries that JAX opens at run time, by the major version of CUDA. The newest comes first.
-_OPENED = {
-    "13": ("cudart.so.13", "cublas.so.13", "cufft.so.12", "cusolver.so.12", "cusparse.so.12"),
-    "12": ("cudart.so.12", "cublas.so.12", "cufft.so.11", "cusolver.so.11", "cusparse.so.12"),
-    "11": ("cudart.so.11.0", "cublas.so.11", "cufft.so.10", "cusolver.so.11", "cusparse.so.11"),
-}
+_CUDAS = ("13", "12", "11")  # The newest comes first.
+# The libraries that JAX opens at run time, beside cuDNN.
+_OPENED = ("cudart", "cublas", "cufft", "cusolver", "cusparse")
 
 
 class JaxPackaging(Packaging):
@@ -38,7 +35,7 @@ class JaxPackaging(Packaging):
     needs_its_minor_cuda = True
 
     def read_build(self, env: Environment, folder: Path) -> Build:
-        for cuda in _OPENED:
+        for cuda in _CUDAS:
             plugin = env.distribution(f"jax-cuda{cuda}-plugin")
             if plugin:
                 return self._read_plugin(env, plugin, cuda)
@@ -51,7 +48,7 @@ class JaxPackaging(Packaging):
 
     def _read_plugin(self, env: Environment, plugin: Distribution, cuda: str) -> Build:
         jaxlib, cudnn = env.distribution("jaxlib"), plugin.least_required("nvidia-cudnn")
-        names = [*_OPENED[cuda], *([f"cudnn.so.{major(cudnn)}"] if cudnn else [])]
+        cudnn_files = [f"libcudnn.so.{major(cudnn)}"] if cudnn else []
         wheels = env.wheel_folders("lib")
         loader = text_of(plugin.site_packages / f"jax_plugins/xla_cuda{cuda}/__init__.py")
         return Build(
@@ -60,7 +57,7 @@ class JaxPackaging(Packaging):
             has_cuda=True,
             cuda=cuda,
             cudnn=cudnn,
-            libraries=[f"lib{name}" for name in names],
+            libraries=[*library_files(cuda, _OPENED), *cudnn_files],
             runpath=wheels,
             preloads=wheels if "_load_nvidia_libraries" in loader else (),
         )
@@ -143,7 +140,7 @@ def _releases() -> List[Release]:
     found = (
         _old_release(jax, cuda) if older(jax.version, _FIRST_AS_PLUGIN) else _with_plugin(jax, cuda)
         for jax in published("jax")
-        for cuda in _OPENED
+        for cuda in _CUDAS
         if not jax.yanked
     )
     return list(filter(None, found))

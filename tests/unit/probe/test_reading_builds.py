@@ -51,6 +51,19 @@ def test_cupy_that_needs_pathfinder_finds_nvidias_wheels_itself(tmp_path):
     assert (build.cuda, build.preloads) == ("12", [str(tmp_path / "nvidia/cublas/lib")])
 
 
+@pytest.mark.parametrize(
+    ("cuda", "libraries"),
+    [
+        ("12", ["libcublas.so.12", "libcurand.so.10", "libcusolver.so.11", "libcusparse.so.12"]),
+        ("13", ["libcublas.so.13", "libcurand.so.10", "libcusolver.so.12", "libcusparse.so.12"]),
+        ("99", []),
+    ],
+)
+def test_cupy_that_needs_nvmath_opens_the_libraries_of_its_cuda(tmp_path, cuda, libraries):
+    env = environment_with(tmp_path, {f"cupy_cuda{cuda}x-14.3.0": "nvmath-python<2,>=1.1.0"})
+    assert CUPY.read_build(env, tmp_path / "cupy").libraries == libraries
+
+
 @pytest.mark.parametrize("line", ["cuda = '11.8'", "cuda: Optional[str] = '11.8'"])
 def test_pytorchs_cuda_is_read_from_its_version_file(tmp_path, line):
     (tmp_path / "version.py").write_text(f"__version__ = '2.1.0+cu118'\n{line}\nhip = None\n")
