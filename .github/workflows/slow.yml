@@ -18,10 +18,12 @@ jobs:
       matrix:
         tests:
           - tests/integration/check
+          - tests/integration/fit
           - tests/integration/frameworks
           - tests/integration/matrix
           - tests/integration/originals
           - tests/integration/run
+          - tests/integration/simulate/harm
           - tests/integration/simulate/torch
           - tests/integration/stress
           - tests/null_driver
